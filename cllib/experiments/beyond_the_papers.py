@@ -59,7 +59,7 @@ def ten_tasks() -> dict[str, Arm]:
     smoothed: Settings = TEN | {"smoothing": 0.1}
     decay = Plain(**smoothed, lr=0.1, schedule="hyperbolic")
     strengths = grid(lr=[0.01], smoothing=both, strength=[3, 10])
-    rates = grid(lr=[0.1, 0.3], smoothing=both)
+    rates = grid(lr=[0.1, 0.3], smoothing=both) + grid(lr=[0.6], smoothing=[0.1])
     return {
         "ours": Arm(Ours(**TEN), 5),
         "sgd": Arm(
@@ -75,11 +75,19 @@ def ten_tasks() -> dict[str, Arm]:
             + grid(lr=[0.3], pull=["direct"], coupling=[1e-5]),
             stretched=["coupling"],
         ),
-        "mesu": Arm(Bayesian(**TEN)),
+        "mesu": Arm(
+            Bayesian(**TEN),
+            tried=grid(lr=[0.46], lr_sigma=[1.58], smoothing=both)
+            + grid(lr=[0.15, 1.0], lr_sigma=[1.58], smoothing=[0.0])
+            + grid(lr=[0.46], lr_sigma=[0.5, 4.0], smoothing=[0.0]),
+            stretched=["lr", "lr_sigma"],
+            epochs=2,
+        ),
         "ewc": Arm(
             Penalised(**smoothed, lr=0.01, strength=10),
             tried=grid(lr=[3e-3], smoothing=[0.0], strength=[1, 3, 10, 30])
             + strengths
+            + grid(lr=[0.01], smoothing=[0.1], strength=[30])
             + grid(lr=[0.03], smoothing=[0.1], strength=[3, 10]),
             stretched=["lr"],
         ),
@@ -90,10 +98,8 @@ def ten_tasks() -> dict[str, Arm]:
             + grid(lr=[0.03], smoothing=[0.1], strength=[1, 3]),
             stretched=["lr"],
         ),
-        "replay": Arm(Replayed(**smoothed, lr=0.3), tried=[*rates[:2], rates[3]]),
-        "separate": Arm(
-            Routed(**smoothed, width=24, lr=0.3), tried=rates + grid(lr=[0.6], smoothing=[0.1])
-        ),
+        "replay": Arm(Replayed(**smoothed, lr=0.3), tried=rates),
+        "separate": Arm(Routed(**smoothed, width=24, lr=0.3), tried=rates),
         "joint": Arm(Plain(**smoothed, order="joint", lr=0.3), tried=rates),
     }
 
@@ -116,7 +122,7 @@ def shapes() -> dict[str, dict[str, Arm]]:
         "uneven": (six | {"order": "uneven"}, 0.1, rates),
         "rotated": (six | {"change": "rotated"}, 0.001, [3e-4, 0.001, *rates[:-1]]),
         "split": (six | {"change": "split", "tasks": 5}, 0.001, [3e-4, 0.001, 0.003]),
-        "joint": (six | {"order": "joint"}, 0.3, [0.1, 0.3]),
+        "joint": (six | {"order": "joint"}, 0.3, [0.1, 0.3, 0.6]),
     }
     return {f"shapes.{k}": against_sgd(s, 1, lr, tried) for k, (s, lr, tried) in streams.items()}
 
@@ -127,7 +133,7 @@ def ablations() -> dict[str, Arm]:
     return {
         "whole": Arm(ours),
         "no_groups": Arm(replace(ours, group_width=200)),
-        "no_contexts": Arm(Precision(**SHORT, prior=60), tried=grid(prior=[20, 60])),
+        "no_contexts": Arm(Precision(**SHORT, prior=60), tried=grid(prior=[20, 60, 200])),
         "no_precision": Arm(no_precision, tried=grid(lr=[0.03, 0.1, 0.3])),
         "fast_head": Arm(replace(ours, head_prior=ours.prior)),
         "no_smoothing": Arm(replace(ours, smoothing=0)),
@@ -143,11 +149,11 @@ def open_questions() -> dict[str, Arm]:
     arms = {
         "narrow": (replace(cascade, width=50), rates),
         "cascade": (cascade, rates),
-        "wide": (replace(cascade, width=400, lr=0.6), rates),
+        "wide": (replace(cascade, width=400, lr=0.6), [*rates, 1.0]),
         "logarithmic": (replace(cascade, schedule="logarithmic"), rates),
         "mlp": (plain, [0.01, 0.03, 0.1, 0.3]),
         "bundle": (replace(plain, rank=BUNDLE_RANK), [0.03, 0.1, 0.3]),
-        "mlp_direct": (replace(direct, lr=0.6), rates),
+        "mlp_direct": (replace(direct, lr=0.6), [*rates, 1.0]),
         "bundle_direct": (replace(direct, rank=BUNDLE_RANK), [0.1, 0.3, 1.0]),
     }
     return {name: Arm(c, 1, grid(lr=tried), epochs=c.epochs) for name, (c, tried) in arms.items()}
@@ -157,8 +163,7 @@ def arms() -> dict[str, Arm]:
     topics = {
         "ten": ten_tasks(),
         "kappel": against_sgd(KAPPEL, 10, 0.01, [0.001, 0.003, 0.01, 0.02]),
-        # SGD's rate here is the middle of a grid that has not been searched.
-        "hundred": against_sgd(HUNDRED, 3, 0.003, [0.001, 0.003, 0.01], width=500),
+        "hundred": against_sgd(HUNDRED, 3, 0.001, [3e-4, 0.001, 0.003], width=500),
         **shapes(),
         "ablation": ablations(),
         "open": open_questions(),

@@ -60,7 +60,9 @@ def two_tasks(base: Permuted, rates: Rates, pulls: tuple[Pull, ...]) -> dict[str
 
 def mlp_runs(base: Permuted, rates: Rates, depths: tuple[int, ...]) -> dict[str, Permuted]:
     runs = four_tasks(base, rates) | two_tasks(base, rates, PULLS)
-    return runs | {f"depth.{depth}": replace(runs["stiff.direct"], depth=depth) for depth in depths}
+    return runs | {
+        f"depth.{depth}": replace(runs["stiff.penalty"], depth=depth) for depth in depths
+    }
 
 
 def named(prefix: str, configs: dict[str, Permuted], seeds: int) -> Plan:
@@ -99,7 +101,7 @@ def search() -> Plan:
         # Near the largest stable coupling, which gives the averaged penalty the most force.
         "penalty": [replace(decaying, pull="penalty", lr=lr, coupling=0.5) for lr in rates],
         "plain": [replace(base, lr=lr) for lr in (0.002, 0.003, 0.006, 0.01)],
-        "adam": [replace(base, optimizer="adam", lr=lr) for lr in (1e-5, 3e-5)],
+        "adam": [replace(base, optimizer="adam", lr=lr) for lr in (3e-6, 1e-5, 3e-5)],
     }
     return {f"mlp.{arm}.{i}": Run(c, 1) for arm, grid in grids.items() for i, c in enumerate(grid)}
 
@@ -195,10 +197,8 @@ def _insensitive(runs: Runs) -> list[Measure]:
     gap = _a_after_b(runs, "step.penalty") - _a_after_b(runs, "stiff.penalty")
     measures = [Measure("A after B, c = 0.5 less c = 0.95, points", gap, above=-3)]
     if depths := [name for name in runs if name.startswith("depth.")]:
-        kept = np.stack([_a_after_b(runs, name) for name in (*depths, "stiff.direct")])
-        measures.append(
-            Measure("range of A after B over depths, direct pull, points", np.ptp(kept, 0), below=3)
-        )
+        kept = np.stack([_a_after_b(runs, name) for name in (*depths, "stiff.penalty")])
+        measures.append(Measure("range of A after B over depths, points", np.ptp(kept, 0), below=3))
     return measures
 
 

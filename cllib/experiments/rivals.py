@@ -156,9 +156,15 @@ class MESU(Learner):
     """Metaplasticity from synaptic uncertainty (Bonnet et al. 2025, arXiv:2504.13569)."""
 
     def __init__(
-        self, network: nn.Module, lr: float, lr_sigma: float, window: float, seed: int
+        self,
+        network: nn.Module,
+        lr: float,
+        lr_sigma: float,
+        window: float,
+        smoothing: float,
+        seed: int,
     ) -> None:
-        super().__init__(network, torch.optim.SGD(network.parameters()), smoothing=0.0)
+        super().__init__(network, torch.optim.SGD(network.parameters()), smoothing)
         self.lr, self.lr_sigma, self.seed = lr, lr_sigma, seed
         self.prior_variance, self.window = 0.02**2, window
 
@@ -168,7 +174,7 @@ class MESU(Learner):
             layers, stream(self.seed, "noise", step).integers(2**62, size=len(layers)), strict=True
         ):
             layer.generator.manual_seed(int(seed))
-        error = cross_entropy(self(x), y, reduction="sum")
+        error = cross_entropy(self(x), y, reduction="sum", label_smoothing=self.smoothing)
         grads = torch.autograd.grad(error, list(self.parameters()))
         leak = 1 / (self.window * self.prior_variance)
         with torch.no_grad():

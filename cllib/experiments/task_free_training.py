@@ -182,13 +182,14 @@ class Bayesian(Streamed):
     lr: Positive = 0.46
     lr_sigma: Positive = 1.58
     window: Positive = 5.8e6
+    smoothing: Fraction = 0.0
 
     def learner(self, data: TaskStream, features: int, seed: int) -> rivals.Learner:
         network = mlp(features, self.width, data.classes)
         for i, layer in enumerate(list(network)):
             if isinstance(layer, nn.Linear):
                 network[i] = rivals.GaussianLinear(layer.in_features, layer.out_features)
-        return rivals.MESU(network, self.lr, self.lr_sigma, self.window, seed)
+        return rivals.MESU(network, self.lr, self.lr_sigma, self.window, self.smoothing, seed)
 
 
 @config
