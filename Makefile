@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PROFILE ?= quick
+PROFILE ?= published
 BIN := .venv/bin
 
 .PHONY: book test lab bench

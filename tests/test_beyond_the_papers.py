@@ -124,7 +124,7 @@ def test_mesu_follows_its_published_update():
     layer = seeded(lambda: rivals.GaussianLinear(5, 3), 0)
     mean, sigma = layer.mean.detach().clone(), layer.variance.detach().sqrt()
     before = copy.deepcopy(layer)
-    learner = rivals.MESU(nn.Sequential(layer), lr=0.5, lr_sigma=0.2, window=1e4, seed=0)
+    learner = rivals.MESU(nn.Sequential(layer), lr=0.5, lr_sigma=0.2, window=1e4, smoothing=0, seed=0)
     learner.learn(X, Y, 0)
 
     before.generator.manual_seed(layer.generator.initial_seed())

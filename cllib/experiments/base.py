@@ -73,12 +73,23 @@ def is_under(name: str, prefix: str) -> bool:
 
 @dataclass(frozen=True)
 class Chapter:
-    """`compared` are the fields that tell the runs apart, which a parameter may not overwrite."""
+    """`compared` are the fields that tell the runs apart, which a parameter may not overwrite.
+
+    `unstored` starts the names of the paper profile's runs that are not in `results/`. The
+    "published" profile is the paper one, with the quick profile's runs in place of those.
+    """
 
     name: str
     profiles: Mapping[str, Callable[[], Plan]]
     claims: Sequence[Claim] = ()
     compared: Sequence[str] = ()
+    unstored: Sequence[str] = ()
+
+    def scale(self, profile: str, name: str) -> str:
+        """The profile that a run of this name is taken from."""
+        if profile != "published":
+            return profile
+        return "quick" if any(is_under(name, start) for start in self.unstored) else "paper"
 
     def parameters(self, profile: str) -> list[str]:
         """Every NAME for `-p NAME VALUE`: a field, alone or after the start of a run's name."""
@@ -92,8 +103,8 @@ class Chapter:
     def plan(
         self, profile: str, seeds: int | None = None, parameters: Mapping[str, Any] | None = None
     ) -> Plan:
-        if profile not in self.profiles:
-            raise unknown(f"profile of {self.name}", profile, list(self.profiles))
+        if profile not in (profiles := [*self.profiles, "published"]):
+            raise unknown(f"profile of {self.name}", profile, profiles)
         if seeds is not None and seeds < 1:
             raise UsageError(f"the number of seeds must be at least 1, not {seeds}")
         known = self.parameters(profile) if parameters else []
@@ -101,7 +112,9 @@ class Chapter:
             raise unknown(f"parameter of {self.name}", name, [k for k in known if "." not in k])
         return {
             name: Run(_changed(name, run.config, parameters or {}), seeds or run.seeds)
-            for name, run in self.profiles[profile]().items()
+            for source, runs in self.profiles.items()
+            for name, run in runs().items()
+            if source == self.scale(profile, name)
         }
 
 

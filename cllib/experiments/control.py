@@ -70,6 +70,13 @@ class Control(Config):
             arena.end_episodes()
         return arena.log
 
+    def restore(self, weights: np.ndarray) -> nn.Module:
+        """The agent that acts by one seed's row of a run's "weights". A critic is untrained."""
+        agent = seeded(lambda: self.agent(make_environment(self.env)), 0)
+        policy = next(agent.children())
+        nn.utils.vector_to_parameters(torch.from_numpy(weights), policy.parameters())
+        return agent
+
     def check(self) -> None:
         seeded(lambda: self.agent(make_environment(self.env)), 0)
 

@@ -1,6 +1,7 @@
 """Kappel Fig. 2, 3 and 5-10: the runs, their controls, and the rules for their claims."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -82,11 +83,13 @@ def quick() -> Plan:
     )
 
 
-def paper() -> Plan:
-    base = Permuted(network="conv", width=16)
+def paper(filters: int = 16, conv_seeds: int = 3) -> Plan:
+    base = Permuted(network="conv", width=filters)
     conv = four_tasks(base, CONV_RATES) | two_tasks(base, CONV_RATES, ("penalty",))
     del conv["four.direct"]
-    return named("mlp", mlp_runs(Permuted(), MLP_RATES, DEPTHS), 10) | named("conv", conv, 3)
+    return named("mlp", mlp_runs(Permuted(), MLP_RATES, DEPTHS), 10) | named(
+        "conv", conv, conv_seeds
+    )
 
 
 def search() -> Plan:
@@ -244,7 +247,7 @@ def _claim(id: str, figure: str, text: str, measure: Any) -> Claim:
 
 CHAPTER = Chapter(
     "permuted_mnist",
-    {"quick": quick, "paper": paper, "search": search},
+    {"quick": quick, "paper": paper, "full": partial(paper, 128, 10), "search": search},
     [
         _claim(
             "K3",
@@ -292,4 +295,5 @@ CHAPTER = Chapter(
         _claim("K11", "8", "With c = 1 after the switch, B is not learned and A is kept.", _frozen),
     ],
     compared=("network", "optimizer", "pull", "schedule", "c", "c_after", "validation"),
+    unstored=("conv",),
 )

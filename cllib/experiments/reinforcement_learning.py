@@ -175,4 +175,5 @@ CHAPTER = Chapter(
         ),
     ],
     compared=("model", "clock"),
+    unstored=("pendulum",),
 )

@@ -72,11 +72,21 @@ class DQL(nn.Module):
         return self.q(state).argmax(-1, keepdim=True)
 
     def update(self, batch: Transitions, optimizer: Adam) -> Tensor:
+        values = self.q(batch.state)
         with torch.no_grad():
-            future = self.q(batch.next_state).amax(-1, keepdim=True)
+            future = self._next_values(batch, values).amax(-1, keepdim=True)
             target = batch.reward + self.discount * batch.continues * future
-        value = self.q(batch.state).gather(-1, batch.action.long())
+        value = values.gather(-1, batch.action.long())
         return optimizer.descend((target - value).square().mean((-2, -1)))
+
+    def _next_values(self, batch: Transitions, values: Tensor) -> Tensor:
+        """Q(next_state). Within an episode that is the following row of `values`."""
+        if values.is_cuda:  # a recorded graph cannot choose rows
+            return self.q(batch.next_state)
+        breaks = (batch.next_state != batch.state.roll(-1, -2)).any(-1)
+        rows = torch.atleast_2d(breaks).any(0).nonzero()[:, 0]
+        found = self.q(batch.next_state.index_select(-2, rows))
+        return values.roll(-1, -2).index_copy_(-2, rows, found)
 
 
 class DDPG(nn.Module):

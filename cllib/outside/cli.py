@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     accept = command("accept", "Rewrite the committed notebooks' outputs.", True)
     for sub in (run, train):
         add = sub.add_argument
-        add("--profile", default="quick", help="quick (the default; always retrains) or paper")
+        add("--profile", default="quick", help="quick (the default), paper or published")
         add("--seeds", type=int, metavar="N", help="seeds in every run")
         add("--device", default="auto", help="auto (the default), cpu, cuda, cuda:1, ...")
         add("--fresh", action="store_true", help="retrain runs that are already stored")

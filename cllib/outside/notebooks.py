@@ -22,6 +22,7 @@ from cllib.runs.results import Project
 from cllib.runs.store import write_atomically
 
 GLUED = "application/papermill.record/text/plain"  # how MyST-NB carries a number to the prose
+PICTURES = {"image/png", "image/gif"}
 
 
 def built(project: Project, name: str) -> Path:
@@ -88,7 +89,7 @@ def text_outputs(notebook: NotebookNode) -> list[str]:
                 data = output.get("data", {})
                 if GLUED in data:
                     lines.append(f"{output.metadata.scrapbook.name} = {data[GLUED]}")
-                elif "image/png" not in data:
+                elif not PICTURES & data.keys():
                     text = output.get("text") or data.get("text/markdown") or data.get("text/plain")
                     lines += (text or "").splitlines()
     return lines

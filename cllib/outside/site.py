@@ -81,8 +81,9 @@ def _for_the_web(notebook: Any) -> None:
     """Give figures their alt text, and Plotly's figures a form that needs no Jupyter."""
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
-            if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
-                cell.metadata.setdefault("mystnb", {})["image"] = {"alt": alt}
+            for kind in notebooks.PICTURES:
+                if alt := output.get("metadata", {}).get(kind, {}).get("alt"):
+                    cell.metadata.setdefault("mystnb", {})["image"] = {"alt": alt}
             if figure := output.get("data", {}).get("application/vnd.plotly.v1+json"):
                 options = {
                     "include_plotlyjs": "../plotly.min.js",

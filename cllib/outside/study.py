@@ -64,17 +64,15 @@ class Study:
         began: float | None = None,
         device: str = "auto",
     ) -> None:
-        self.chapter, self.profile, self.project = chapter, profile, Project.find()
-        self.plan = load_chapter(chapter).plan(profile, seeds, parameters)
+        self.chapter, self.profile, self.project = load_chapter(chapter), profile, Project.find()
+        self.plan = self.chapter.plan(profile, seeds, parameters)
         self.resources = schedule.Resources(device, jobs=1)
         self.began = began or time.time()
         self.since = self.began if fresh or profile == "quick" else None
         self.figures: dict[str, Figure] = {}
-        self.command = ["cllib", "run", chapter]
-        self.command += ["--profile", profile, "--fresh"] if profile != "quick" else []
-        self.command += ["--seeds", str(seeds)] if seeds else []
+        self._options = ["--seeds", str(seeds)] if seeds else []
         for name, value in (parameters or {}).items():
-            self.command += ["-p", name, str(value)]
+            self._options += ["-p", name, str(value)]
         plt.rcParams.update(figures.STYLE)
 
     def train(self, prefix: str = "") -> dict[str, Result]:
@@ -86,7 +84,7 @@ class Study:
 
     def stored(self, prefix: str = "", profile: str = "paper") -> dict[str, Result]:
         """Those of a profile's runs that are in `results/`. Nothing is trained."""
-        plan = load_chapter(self.chapter).plan(profile)
+        plan = self.chapter.plan(profile)
         results = {
             n: self.project.result(r, own=False) for n, r in plan.items() if is_under(n, prefix)
         }
@@ -123,17 +121,18 @@ class Study:
 
     def verdicts(self) -> None:
         """Show the chapter's claims, always judged on the paper profile's runs."""
-        for entry in scorecard(self.project, [self.chapter], own=self.profile == "paper"):
+        for entry in scorecard(self.project, [self.chapter.name], own=self.profile == "paper"):
             say(tables.verdict_section(entry))
 
     def _provenance(self, runs: list[Result], data: str, profile: str) -> str:
         if not runs:
             return ""
-        command = shlex.join(self.command)
-        if all(any(own.config == run.config for own in self.plan.values()) for run in runs):
-            profile = self.profile
-        else:
-            command = f"cllib train {self.chapter} --profile {profile} --fresh"
+        planned = {run.config: name for name, run in self.plan.items()}
+        command = ["cllib", "train", self.chapter.name]
+        if all(run.config in planned for run in runs):
+            profile = self.chapter.scale(self.profile, planned[runs[0].config])
+            command = ["cllib", "run", self.chapter.name, *self._options]
+        command += ["--profile", profile, "--fresh"] if profile != "quick" else []
         now = all(run.is_own and run.finished >= self.began for run in runs)
         counts = " or ".join(map(str, sorted({len(run.seeds) for run in runs})))
         names = {getattr(run.config, "dataset", getattr(run.config, "env", "")) for run in runs}
@@ -142,7 +141,7 @@ class Study:
             f"Scale: {profile} profile, {counts} seed(s), "
             f"{'trained now' if now else 'loaded from stored runs'} "
             f"({schedule.duration(sum(run.seconds for run in runs))} of compute). "
-            f"To retrain: {_code(command)}"
+            f"To retrain: {_code(shlex.join(command))}"
         )
 
 
