@@ -116,7 +116,7 @@ def test_every_claim_is_there_once():
     assert sorted(ids) == sorted([f"C{n}" for n in range(1, 20)] + [f"K{n}" for n in range(1, 13)])
 
 
-@pytest.mark.parametrize("arm", ["plain", "none", "penalty", "direct"])
+@pytest.mark.parametrize("arm", kappel.MLP_RATES)
 def test_the_rates_are_the_best_of_the_stored_search(arm):
     project, plan = (
         Project(Path(__file__).parents[1]),

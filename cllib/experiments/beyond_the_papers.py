@@ -67,6 +67,7 @@ def ten_tasks() -> dict[str, Arm]:
             tried=grid(lr=[3e-4, 1e-3, 3e-3], smoothing=both),
             stretched=["lr"],
         ),
+        "sgd_as_published": Arm(Plain(**TEN, lr=1e-3)),
         "decay": Arm(decay, tried=grid(lr=[0.01, 0.03, 0.1, 0.3], smoothing=both)),
         "cascade": Arm(
             replace(decay, pull="penalty", coupling=1e-4),
@@ -75,14 +76,8 @@ def ten_tasks() -> dict[str, Arm]:
             + grid(lr=[0.3], pull=["direct"], coupling=[1e-5]),
             stretched=["coupling"],
         ),
-        "mesu": Arm(
-            Bayesian(**TEN),
-            tried=grid(lr=[0.46], lr_sigma=[1.58], smoothing=both)
-            + grid(lr=[0.15, 1.0], lr_sigma=[1.58], smoothing=[0.0])
-            + grid(lr=[0.46], lr_sigma=[0.5, 4.0], smoothing=[0.0]),
-            stretched=["lr", "lr_sigma"],
-            epochs=2,
-        ),
+        # Its authors tuned the rates on this stream, and stretching them makes it diverge.
+        "mesu": Arm(Bayesian(**TEN), tried=grid(smoothing=both), epochs=2),
         "ewc": Arm(
             Penalised(**smoothed, lr=0.01, strength=10),
             tried=grid(lr=[3e-3], smoothing=[0.0], strength=[1, 3, 10, 30])
@@ -105,12 +100,12 @@ def ten_tasks() -> dict[str, Arm]:
 
 
 def against_sgd(
-    stream: Settings, seeds: int, lr: float, tried: Sequence[float], width: int = 200
+    stream: Settings, seeds: tuple[int, int], lr: float, tried: Sequence[float], width: int = 200
 ) -> dict[str, Arm]:
     sgd = Plain(**stream, lr=lr, smoothing=0.1)
     return {
-        "ours": Arm(Ours(**stream, width=width), seeds),
-        "sgd": Arm(sgd, 1, grid(lr=tried), stretched=["lr"]),
+        "ours": Arm(Ours(**stream, width=width), seeds[0]),
+        "sgd": Arm(sgd, seeds[1], grid(lr=tried), stretched=["lr"]),
     }
 
 
@@ -122,9 +117,11 @@ def shapes() -> dict[str, dict[str, Arm]]:
         "uneven": (six | {"order": "uneven"}, 0.1, rates),
         "rotated": (six | {"change": "rotated"}, 0.001, [3e-4, 0.001, *rates[:-1]]),
         "split": (six | {"change": "split", "tasks": 5}, 0.001, [3e-4, 0.001, 0.003]),
-        "joint": (six | {"order": "joint"}, 0.3, [0.1, 0.3, 0.6]),
+        "joint": (six | {"order": "joint"}, 0.6, [0.1, 0.3, 0.6, 1.0]),
     }
-    return {f"shapes.{k}": against_sgd(s, 1, lr, tried) for k, (s, lr, tried) in streams.items()}
+    return {
+        f"shapes.{k}": against_sgd(s, (3, 3), lr, tried) for k, (s, lr, tried) in streams.items()
+    }
 
 
 def ablations() -> dict[str, Arm]:
@@ -162,8 +159,8 @@ def open_questions() -> dict[str, Arm]:
 def arms() -> dict[str, Arm]:
     topics = {
         "ten": ten_tasks(),
-        "kappel": against_sgd(KAPPEL, 10, 0.01, [0.001, 0.003, 0.01, 0.02]),
-        "hundred": against_sgd(HUNDRED, 3, 0.001, [3e-4, 0.001, 0.003], width=500),
+        "kappel": against_sgd(KAPPEL, (10, 1), 0.01, [0.001, 0.003, 0.01, 0.02]),
+        "hundred": against_sgd(HUNDRED, (3, 1), 0.001, [3e-4, 0.001, 0.003], width=500),
         **shapes(),
         "ablation": ablations(),
         "open": open_questions(),

@@ -15,7 +15,7 @@ DEPTHS = (1, 2, 3, 5, 7)
 AFTER = (0.5, 0.95, 1.0)  # c after the switch: Fig. 5's control, Fig. 7 and Fig. 8
 
 Rates = dict[str, dict[str, Any]]  # for plain SGD, plain Adam, and each pull under Eq. 15
-# SGD's are the best of the "search" profile, which a test checks. Adam's is not searched yet.
+# The best of the "search" profile, which a test checks.
 MLP_RATES: Rates = {
     "plain": {"lr": 0.006},
     "adam": {"lr": 1e-5},
