@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -10,12 +10,15 @@
 # # Beyond the papers
 #
 # ```{admonition} In short
-# Task boundaries are not needed. `ContinualClassifier` gets none and stores no samples, yet it ends
-# Kappel's four tasks with the worst at {glue:text}`beyond_kappel`%. It keeps
-# {glue:text}`beyond_ten`% of 10 permuted MNIST tasks and {glue:text}`beyond_hundred`% of 100. On the
-# 10 tasks it takes {glue:text}`beyond_time` times as long as SGD and holds
-# {glue:text}`beyond_megabytes` MB, against SGD's {glue:text}`beyond_sgd_megabytes` MB. Permutations
-# flatter it: it does far worse on rotated digits, and fails when classes arrive in turn.
+# Task boundaries are not needed. `ContinualClassifier` gets none and stores no samples. It pays in
+# memory, for SGD holds only {glue:text}`beyond_sgd_megabytes` MB. Permutations flatter it: it does
+# far worse on rotated digits, and fails when classes arrive in turn.
+#
+# | Permuted MNIST | Final accuracy | Time, over SGD's | State |
+# | --- | --- | --- | --- |
+# | Kappel's 4 tasks, the worst | {glue:text}`beyond_kappel`% | {glue:text}`beyond_kappel_time` | {glue:text}`beyond_kappel_megabytes` MB |
+# | 10 tasks, the mean | {glue:text}`beyond_ten`% | {glue:text}`beyond_ten_time` | {glue:text}`beyond_ten_megabytes` MB |
+# | 100 tasks, the mean | {glue:text}`beyond_hundred`% | {glue:text}`beyond_hundred_time` | {glue:text}`beyond_hundred_megabytes` MB |
 # ```
 #
 # {cite:t}`kappel2021` end with their first task at about 40%, and ask whether 90% on all four tasks
@@ -63,9 +66,7 @@ def costs(run):
 def compare(topic, labels):
     rows = []
     for name, label in labels.items():
-        if (run := stored.get(f"{topic}.{name}")) is None:
-            rows.append((label, "not run", *[""] * 5))
-            continue
+        run = stored[f"{topic}.{name}"]
         columns = mean(run), 100 * run["final"][:, 0], 100 * run["learned"].mean(1)
         rows.append((label, *(spread(values, ".2f") for values in columns), *costs(run)))
     table(("", "Final mean (%)", "First task (%)", "Just learned (%)", *COSTS), rows)
@@ -122,10 +123,10 @@ source(GroupedMLP.forward, ContinualClassifier._learn)
 # {cite:p}`masse2018`, where the task is given, and {cite:t}`grewal2021` infer the context from the
 # inputs. We add a precision for each group, and details that the ablation below weighs.
 #
-# ## A small run
+# ## Ten tasks
 #
-# Ten permutations, one after another. At the quick profile the images are scikit-learn's 8×8
-# digits, and SGD gets three rates, none of them tuned.
+# Ten permutations come one after another. SGD at its best rate must learn slowly in order to keep
+# anything. (The quick profile uses scikit-learn's 8×8 digits, and gives SGD three untuned rates.)
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 live = study.train("ten")
@@ -151,9 +152,6 @@ study.show(figure, "live", caption, shown.values())
 # %% tags=["hide-input", "tolerance=0.05/2"]
 rows = [(STYLES[name]["label"], f"{mean(run).mean():.1f}") for name, run in shown.items()]
 table(("", "Final mean (%)"), rows)
-
-# %% tags=["hide-cell"]
-study.openings(shown)
 
 # %% [markdown]
 # ## The three targets
@@ -191,8 +189,10 @@ say(f"On 4 tasks, the lowest of any task in any seed is {100 * kappel['final'].m
 quote("beyond_kappel", worst, ".1f")
 quote("beyond_ten", mean(ten).mean(), ".1f")
 quote("beyond_hundred", mean(hundred).mean(), ".1f")
-quote("beyond_time", slowdown, ".1f")
-quote("beyond_megabytes", ten["bytes"].max() / 1e6, ".1f")
+for topic in ("kappel", "ten", "hundred"):
+    ours, sgd = stored[f"{topic}.ours"], stored[f"{topic}.sgd"]
+    quote(f"beyond_{topic}_time", ours["cpu_seconds"].mean() / sgd["cpu_seconds"].mean(), ".1f")
+    quote(f"beyond_{topic}_megabytes", ours["bytes"].max() / 1e6, ".1f")
 quote("beyond_sgd_megabytes", stored["ten.sgd"]["bytes"].max() / 1e6, ".1f")
 
 # %% tags=["hide-input", "nbval-ignore-output"]
@@ -205,9 +205,8 @@ figure, axes = plt.subplots(1, 3, figsize=(7.5, 3), sharey=True)
 runs = []
 for ax, (topic, title) in zip(axes, STREAMS.items(), strict=True):
     for name in ("ours", "sgd"):
-        if run := stored.get(f"{topic}.{name}"):
-            by_task(ax, run, **STYLES[name])
-            runs.append(run)
+        runs.append(stored[f"{topic}.{name}"])
+        by_task(ax, runs[-1], **STYLES[name])
     by_task(ax, stored[f"{topic}.ours"], "learned", label="Ours, just learned", color=GREEN, ls=":")
     ax.set_title(title)
     ax.label_outer()
@@ -233,7 +232,8 @@ compare("hundred", {"ours": "100 tasks: ours", "sgd": "100 tasks: SGD"})
 # %% tags=["hide-input"]
 RIVALS = {  # the name, the help it gets, and its published accuracy on this stream
     "ours": ("Ours", "none", None),
-    "sgd": ("SGD", "none", 79.60),
+    "sgd": ("SGD", "none", None),
+    "sgd_as_published": ("SGD without label smoothing", "none", 79.60),
     "decay": ("Decay alone", "none", None),
     "cascade": ("Cascade, Eq. 13 and 15", "none", None),
     "mesu": ("MESU", "none", 92.46),
@@ -245,8 +245,8 @@ RIVALS = {  # the name, the help it gets, and its published accuracy on this str
 }
 rows = []
 for name, (label, given, published) in RIVALS.items():
-    run = stored.get(f"ten.{name}")
-    found = (spread(mean(run), ".2f"), *costs(run)) if run else ("not run", "", "", "")
+    run = stored[f"ten.{name}"]
+    found = spread(mean(run), ".2f"), *costs(run)
     rows.append((label, given, f"{published:.2f}" if published else "", *found))
 table(("", "Help", "Published (%)", "Final mean (%)", *COSTS), rows)
 
@@ -257,10 +257,18 @@ table(("", "Help", "Published (%)", "Final mean (%)", *COSTS), rows)
 # cascade does no better than its decaying rate alone.
 #
 # The published figures are those of {cite:t}`schug2021` and, for MESU, of its authors. Each of ours
-# is a little higher. Label smoothing, which every rival but MESU was offered, is one cause: on
-# validation it adds 1.7 points to SGD and 0.6 to joint training. Our MESU samples each row's
-# activations where the authors draw ten sets of weights, and it predicts with the mean weights. We
-# have not traced the gaps further.
+# is higher, by at most two points, so no rival is weaker here than in print.
+#
+# - **SGD.** Their code uses the rate that our search chose, without label smoothing. Taking the
+#   smoothing away accounts for half of the gap. The rest may be chance: ours is one seed, and SGD's
+#   seeds differ by as much on the streams below.
+# - **Joint training.** They use Adam at 0.001; we tune SGD's rate and smooth the labels. On
+#   validation the smoothing alone is worth more than the gap.
+# - **EWC.** Our penalty takes an implicit step, which stays stable at any strength, and its Fisher
+#   information is exact. Across our search its accuracy ranges over eight points, so tuning alone
+#   could also make the gap.
+# - **MESU.** Ours samples each row's activations where the authors draw ten sets of weights, and it
+#   predicts with the mean weights. Both remove noise. We have not measured them apart.
 #
 # ## Which ingredient matters
 #
@@ -381,15 +389,17 @@ compare("open", labels)
 # rate × steps as in the full run; the table gives the full run's values. The best of each row, in
 # bold, is the one reported, and `cllib.experiments.beyond_the_papers.search` lists the trials.
 #
-# Our own defaults came from about 30 such short runs of a prototype. That is more than any rival
-# got, though it has more settings too. Those runs were not kept. The last row tries the
-# neighbourhood of the defaults with the final code, for three tasks in one group. It chose nothing:
-# all its scores are within 0.2 points of the defaults'.
+# Our own defaults came from about 30 such short runs of a prototype, which were not kept. That is
+# about four for each of its seven settings. A rival has two or three settings and got 5 to 11
+# trials, with a worse rate on each side of its best; the cascade starts from decay's. MESU keeps
+# the rates that its authors tuned on this stream, since stretched ones diverge. The last row tries
+# the neighbourhood of our defaults with the final code, for three tasks in one group. It chose
+# nothing: all its scores are within 0.2 points of the defaults'.
 
 # %% tags=["hide-cell"]
 trials, rows = study.stored(profile="search"), []
 for name, arm in (beyond.arms() | {"defaults": beyond.AROUND_DEFAULTS}).items():
-    if not arm.tried or any(f"{name}.{i}" not in trials for i in range(len(arm.tried))):
+    if not arm.tried:
         continue
     scores, cells = [mean(trials[f"{name}.{i}"])[0] for i in range(len(arm.tried))], []
     for settings, score in zip(arm.tried, scores, strict=True):
@@ -402,23 +412,15 @@ table(("Run", "Settings tried: validation accuracy (%)"), rows)
 # %% [markdown]
 # ## What has not been run
 #
-# - More than one seed of any rival, ablation, other stream or open question.
-# - A search for MESU, which uses the settings that its authors tuned for this stream.
-# - A search at full length for any method. Some best settings lie at the edge of their grid.
+# - More than one seed of a rival on the three main streams, an ablation or an open question.
+# - A search at full length for any method.
 # - Our learner on anything but MNIST and the 8×8 digits, or on Kappel's convolutional network.
 # - A cascade over $S$, forgetting on many timescales, which might keep a crowded group learning.
-
-# %% tags=["hide-input"]
-for name, found in {"paper": stored, "search": trials}.items():
-    missing = [f"`{run}`" for run in beyond.CHAPTER.plan(name) if run not in found]
-    if missing:
-        say(f"Planned in the {name} profile, but not run: {', '.join(missing)}.")
 
 # %% [markdown]
 # ## Try it
 #
-# Teach it the digits, then the same digits with their pixels shuffled, and ask for both. Then try
-# `group_width=None`, or rotate the images instead of shuffling them.
+# Teach it the digits, then the same digits with their pixels shuffled, and ask for both.
 
 # %% tags=["tolerance=0.05/0.03"]
 from sklearn.datasets import load_digits
@@ -433,3 +435,24 @@ for images in (X, shuffled):
 print(f"{len(learner.contexts_)} contexts")
 for name, images in {"original": X, "shuffled": shuffled}.items():
     print(f"{name}: {learner.score(images[1500:], y[1500:]):.2f}")
+
+# %% [markdown]
+# 1. Leave the pixels alone in the second task, and change its labels to `(y + 1) % 10`. How many
+#    contexts does it find, and what can it score?
+#
+# ```{dropdown} Solution
+# One, since contexts are found from the inputs alone. The same image now has two labels, so no
+# predictor that sees only the image can get both tasks right: the two scores add up to at most 1.
+# ```
+#
+# 2. Under `PrecisionSGD`, some pixel is zero throughout the first task. How fast can the second task
+#    change that pixel's weights?
+#
+# ```{dropdown} Solution
+# At the full rate $\eta$. That pixel's row and column of $S$ are zero, so $(I + S / \lambda)^{-1}$
+# leaves its part of the gradient alone. The change costs the first task nothing, because its images
+# multiply those weights by zero.
+# ```
+
+# %% tags=["remove-cell"]
+study.openings(shown)

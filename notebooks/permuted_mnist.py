@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -54,7 +54,7 @@ ARMS = {
 }
 
 
-def draw_tasks(panels, columns=2, height=2.2, floor=0):
+def draw_tasks(panels, columns=2, height=2.2):
     """A panel of each task's accuracy for each {title: (run, branch)}."""
     rows = -(-len(panels) // columns)
     figure, axes = plt.subplots(rows, columns, figsize=(7.5, 0.5 + height * rows), sharey=True)
@@ -75,7 +75,7 @@ def draw_tasks(panels, columns=2, height=2.2, floor=0):
             title=title,
             xlabel="epoch",
             ylabel="test accuracy (%)",
-            ylim=(floor, 100),
+            ylim=(0, 100),
             xlim=(0, None),
         )
         ax.label_outer()
@@ -130,7 +130,8 @@ source(Cascade.loss)
 # the pull is negligible, that is just SGD with a learning rate that falls as $1 / (1 + t)$.
 #
 # So beside each cascade we run **decay alone**: the same $c$, and no cascade. We run both forms of
-# the cascade too. The network is an MLP with two hidden layers unless a figure says otherwise.
+# the cascade too. The network is a 784-100-100-10 MLP unless a figure says otherwise. The text
+# describes the runs on MNIST; the quick profile draws the same figures from 8×8 digits.
 #
 # ## Four tasks
 
@@ -154,24 +155,6 @@ study.show(
 
 # %% tags=["hide-input", "tolerance=0.1/3"]
 summary(four)
-
-# %% [markdown]
-# ### On the whole of MNIST
-#
-# The next figure and table are always the stored runs, at the paper's 23 epochs a task.
-
-# %% tags=["hide-input"]
-if stored := study.stored("mlp.four"):
-    figure = draw_tasks(
-        {title: (stored[arm], 0) for arm, title in titles.items() if arm in stored}, floor=50
-    )
-    study.show(
-        figure,
-        "stored",
-        "The same on MNIST with 784-100-100-10 units, each method at its best rates. Bands are one standard deviation.",
-        stored.values(),
-    )
-    summary(stored)
 
 # %% [markdown]
 # Eq. 13 and decay alone cannot be told apart. The direct pull is not negligible, but it pulls every
@@ -289,13 +272,13 @@ left.set(
     xlabel="task B after B (%)",
     ylabel="task A after B (%)",
 )
-by_depth = [run for name, run in runs.items() if name.startswith("depth")] + [runs["stiff.direct"]]
+by_depth = [run for name, run in runs.items() if name.startswith("depth")] + [runs["stiff.penalty"]]
 depths = [run.config.depth for run in by_depth]
 for task, name in enumerate("AB"):
     accuracy = np.stack([kappel.matrix(run)[:, 1, task] for run in by_depth], axis=1)
     band(right, depths, accuracy, marker="o", label=f"task {name}", color=COLOURS[3 + task])
 right.set(
-    title="Depth, with Eq. 2 and c = 0.95",
+    title="Depth, with Eq. 13 and c = 0.95",
     xlabel="hidden levels",
     ylabel="after B (%)",
     xticks=depths,
@@ -386,9 +369,6 @@ study.verdicts()
 # %% tags=["remove-cell"]
 study.openings(
     four
-    | {
-        "adam.direct": runs["adam.direct"],
-        "adam.penalty": runs["adam.penalty"],
-        "conv": conv["penalty"],
-    }
+    | {name: runs[name] for name in ("adam.direct", "adam.penalty")}
+    | {"conv": conv["penalty"]}
 )

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -32,11 +32,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from cllib.experiments.regression import count_parameters
-from cllib.experiments.reinforcement_learning import AGENTS
+from cllib.experiments.reinforcement_learning import AGENTS, drawdown
 from cllib.ideas.agents import DDPG, DQL, TimeAwareNetwork
+from cllib.outside import film
 from cllib.outside.figures import GREY, MODELS, band, legend_below, smooth
-from cllib.outside.study import Study, source, table
-from cllib.training.episodes import make_environment
+from cllib.outside.study import Study, quote, source, table
+from cllib.outside.tables import spread
 
 study = Study("reinforcement_learning", profile, seeds, parameters, fresh, began)
 
@@ -68,8 +69,7 @@ source(TimeAwareNetwork.forward)
 
 def size(name):
     settings = study.plan[name].config
-    count = count_parameters(lambda: settings.agent(make_environment(settings.env)))
-    return f"{settings.hidden} units, {count} parameters"
+    return f"{settings.hidden} units, {count_parameters(settings.untrained)} parameters"
 
 
 table(
@@ -119,6 +119,37 @@ study.show(
 )
 
 # %% [markdown]
+# The table and the film below always come from the stored runs, of 10 seeds and 3,000 episodes.
+
+# %% tags=["hide-input"]
+stored = study.stored("lander")
+rows = []
+for name, run in stored.items():
+    late = run["testing"][:, -25:].mean(1)
+    columns = run["testing"].mean(1), late, drawdown(run["testing"])
+    rows.append(
+        (MODELS[name]["label"], *(spread(c, ".0f") for c in columns), f"{(late > 200).sum()}")
+    )
+    quote(f"lander_{name}", late.mean(), ".0f")
+table(
+    ("Test reward", "Whole run", "Last 500 episodes", "Fall below its best", "Seeds that solve it"),
+    rows,
+)
+
+# %% [markdown]
+# LANDER_PROSE
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+order = "mlp", "bundle", "mlp_clock", "bundle_clock"
+film.show(
+    {MODELS[name]["label"]: stored[name] for name in order},
+    "The four trained landers flying two episodes, MLPs on the left and Bundles on the right.",
+)
+
+# %% [markdown]
+# *Two episodes at twice real time, flown now from the stored final weights. All four get the same
+# starts, and each is the seed whose last test was the median of its ten.*
+#
 # ## Policy gradients with no target network
 #
 # Algorithm 2 is DDPG. A critic learns the value of an action, and the actor climbs the critic's

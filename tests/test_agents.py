@@ -15,14 +15,13 @@ from cllib.experiments.reinforcement_learning import AGENTS
 from cllib.ideas.adam import Adam
 from cllib.ideas.agents import Transitions
 from cllib.runs.worker import advance
-from cllib.training.episodes import Episode, make_environment
-from cllib.training.seeds import seeded
+from cllib.training.episodes import Episode, make_environment, play
 
 PAPER = load_chapter("reinforcement_learning").plan("paper")
 
 
 def count(settings):
-    return count_parameters(lambda: settings.agent(make_environment(settings.env)))
+    return count_parameters(settings.untrained)
 
 
 def test_table_1():
@@ -44,7 +43,7 @@ def test_initialisation_is_orthogonal_with_gain_five_thirds():
 @pytest.mark.parametrize("place", ["lander", "pendulum.small"])
 def test_updates_match_plain_pytorch(place, name):
     settings, discrete = PAPER[f"{place}.{name}"].config, place == "lander"
-    agent = seeded(lambda: settings.agent(make_environment(settings.env)), 0)
+    agent = settings.untrained()
     shapes = [(8, 4)] if discrete else [(3, 3), (3, 1, 3)]
     twins = [plain.Agent(settings, *shape) for shape in shapes]
     for twin, network in zip(twins, agent.children(), strict=True):
@@ -55,12 +54,22 @@ def test_updates_match_plain_pytorch(place, name):
     torch.manual_seed(0)
     (s, s2), r = torch.randn(2, 64, shapes[0][0]), torch.randn(64, 1)
     t, continues = torch.randint(200, (64, 1)).float(), (torch.rand(64, 1) < 0.8).float()
+    s2[:40], t[:41] = s[1:41], torch.arange(41.0)[:, None]  # steps of one episode, then strangers
     a = torch.randint(4, (64, 1)).float() if discrete else torch.rand(64, 3) * 2 - 1
     batch = Transitions(torch.cat([s, t], 1), a, r, torch.cat([s2, t + 1], 1), continues)
     update = plain.dql_update if discrete else plain.ddpg_update
     for _ in range(6):
         expected = update(*twins, *theirs, 0.99, s, t, a, r, s2, continues)
         assert_close(agent.update(batch, *ours), expected, rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize("kind", [QLearning, PolicyGradient])
+def test_stored_weights_repeat_the_last_test(kind):
+    settings = kind(hidden=8, episodes=2, horizon=50, batch=16, test_every=2, tests=1)
+    run = advance(settings, [0, 1]).arrays
+    episode = Episode(make_environment(settings.env), 50, 1, "testing", 2, 0)
+    reward = play(settings.restore(run["weights"][1]), [[episode]], "cpu").item()
+    assert reward == pytest.approx(run["testing"][1, 0], rel=1e-4)
 
 
 def test_a_time_out_is_not_terminal_but_a_crash_is():

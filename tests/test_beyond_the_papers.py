@@ -124,7 +124,9 @@ def test_mesu_follows_its_published_update():
     layer = seeded(lambda: rivals.GaussianLinear(5, 3), 0)
     mean, sigma = layer.mean.detach().clone(), layer.variance.detach().sqrt()
     before = copy.deepcopy(layer)
-    learner = rivals.MESU(nn.Sequential(layer), lr=0.5, lr_sigma=0.2, window=1e4, smoothing=0, seed=0)
+    learner = rivals.MESU(
+        nn.Sequential(layer), lr=0.5, lr_sigma=0.2, window=1e4, smoothing=0, seed=0
+    )
     learner.learn(X, Y, 0)
 
     before.generator.manual_seed(layer.generator.initial_seed())
@@ -159,8 +161,6 @@ def test_every_headline_run_uses_the_estimators_defaults():
 def test_reported_settings_are_the_best_on_validation(name):
     arm = beyond.arms()[name]
     trials = [PROJECT.result(run, own=False) for run in arm.trials()]
-    if None in trials and stored(name) is None:
-        pytest.skip("neither searched nor reported")
     scores = [trial["final"].mean() for trial in trials]
     assert replace(arm.config, **arm.tried[np.nanargmax(scores)]) == arm.config
 

@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import io
 import re
 from pathlib import Path
 
@@ -11,9 +12,10 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
-from cllib.experiments import CHAPTERS
-from cllib.outside import figures, tables
+from cllib.experiments import CHAPTERS, load_chapter
+from cllib.outside import figures, film, tables
 from cllib.outside.study import Study
 from cllib.runs.results import Project
 from cllib.runs.scorecard import scorecard
@@ -57,6 +59,25 @@ def test_imports_go_one_way():
     for path, text in MODULES.items():
         used = set(re.findall(r"(?:from|import) cllib\.(\w+)", text)) - {"errors"}
         assert used <= set(layers[: layers.index(path.parent.name) + 1]), path
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_the_published_profile_takes_every_stored_run_and_trains_no_long_one(name):
+    chapter, project = load_chapter(name), Project(ROOT)
+    paper, published = chapter.plan("paper"), chapter.plan("published")
+    stored = {key: run for key, run in paper.items() if project.result(run, own=False)}
+    assert stored.items() <= published.items() <= stored.items() | chapter.plan("quick").items()
+
+
+def test_a_film_has_a_panel_for_each_agent():
+    run = Project(ROOT).result(
+        load_chapter("reinforcement_learning").plan("paper")["lander.bundle"]
+    )
+    with Image.open(io.BytesIO(film.gif({"a": run, "b": run}, episodes=1))) as gif:
+        first = np.array(gif.convert("L"))
+        gif.seek(gif.n_frames - 1)
+        left, right = np.hsplit(np.array(gif.convert("L"))[30:], 2)  # below the labels
+    assert (left == right).all() and (left != first[30:, : left.shape[1]]).any()
 
 
 def test_readme_is_true():

@@ -1,19 +1,17 @@
-"""The built site in Chromium, from the committed notebooks' outputs."""
+"""The published site in Chromium, built in a new folder as `make book` builds it."""
 
+import os
 import shutil
+import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-import nbformat
 import pytest
 from playwright.sync_api import expect, sync_playwright
-
-from cllib.experiments import CHAPTERS
-from cllib.outside import notebooks, site
-from cllib.outside.cli import main
-from cllib.runs.results import Project
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = "--disable-background-networking", "--disable-component-update", "--disable-quic"
@@ -27,13 +25,12 @@ class Quiet(SimpleHTTPRequestHandler):
 
 @pytest.fixture(scope="module")
 def html(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("book"))
-    main(["init", str(project.root)])
-    for name in CHAPTERS:
-        notebook = nbformat.read(project.root / "notebooks" / f"{name}.ipynb", 4)
-        notebook.metadata.cllib = {"profile": "quick", "seconds": 0}
-        notebooks.write(notebook, notebooks.built(project, name))
-    return site.build(project).parent
+    root = tmp_path_factory.mktemp("book")
+    no_mnist = os.environ | {"CLLIB_DATA": str(root / "nothing")}
+    for command in ("init .", "run --profile published", "book"):
+        cllib = [Path(sys.executable).with_name("cllib"), *command.split()]
+        subprocess.run(cllib, cwd=root, env=no_mnist, check=True)
+    return root / "_build" / "html"
 
 
 @pytest.fixture(scope="module")

@@ -63,8 +63,13 @@ def tiny_mnist(tmp_path, monkeypatch):
     return raw / "train-images-idx3-ubyte"
 
 
-def test_mnist_comes_from_the_data_folder(tiny_mnist):
-    assert_close(load_images("mnist").train_x[0], torch.tensor([0, 0.2, 0.4, 1]))
+@pytest.mark.parametrize(
+    ("name", "folder"),
+    [("mnist", "MNIST"), ("fashion_mnist", "FashionMNIST"), ("kmnist", "KMNIST")],
+)
+def test_torchvisions_sets_come_from_the_data_folder(tiny_mnist, tmp_path, name, folder):
+    (tmp_path / "MNIST").rename(tmp_path / folder)
+    assert_close(load_images(name).train_x[0], torch.tensor([0, 0.2, 0.4, 1]))
 
 
 @pytest.mark.parametrize("damage", ["missing", "truncated", "flipped", "empty"])

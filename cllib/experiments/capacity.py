@@ -33,6 +33,7 @@ from cllib.experiments.regression import (
 from cllib.ideas.adam import Adam
 from cllib.ideas.networks import Model
 from cllib.kernels.operator import plain_pytorch
+from cllib.training import metrics
 from cllib.training.progress import Progress
 from cllib.training.seeds import draw, seeded, stack, take
 
@@ -197,8 +198,7 @@ def _sooner(runs: Runs) -> list[Measure]:
 def _steeper(runs: Runs) -> list[Measure]:
     def slope(model: str) -> np.ndarray:
         counts, losses = sweep(runs, model)
-        centred = (counts - counts.mean()) / 1e4
-        return np.log10(losses) @ centred / (centred @ centred)
+        return metrics.slope(counts / 1e4, np.log10(losses))
 
     what = "slope of log10 loss per 10,000 parameters"
     return [

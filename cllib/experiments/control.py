@@ -72,13 +72,16 @@ class Control(Config):
 
     def restore(self, weights: np.ndarray) -> nn.Module:
         """The agent that acts by one seed's row of a run's "weights". A critic is untrained."""
-        agent = seeded(lambda: self.agent(make_environment(self.env)), 0)
+        agent = self.untrained()
         policy = next(agent.children())
         nn.utils.vector_to_parameters(torch.from_numpy(weights), policy.parameters())
         return agent
 
+    def untrained(self) -> nn.Module:
+        return seeded(lambda: self.agent(make_environment(self.env)), 0)
+
     def check(self) -> None:
-        seeded(lambda: self.agent(make_environment(self.env)), 0)
+        self.untrained()
 
     def group(self) -> int:
         return 10
@@ -172,4 +175,4 @@ class PolicyGradient(Control):
         return min(self.buffer, self.episodes * self.horizon)
 
     def seconds(self) -> float:
-        return self.episodes * self.horizon * (6e-4 + 2e-5 * self.tests / self.test_every)
+        return self.episodes * self.horizon * (1e-3 + 2.5e-5 * self.tests / self.test_every)

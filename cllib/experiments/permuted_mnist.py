@@ -59,8 +59,10 @@ def two_tasks(base: Permuted, rates: Rates, pulls: tuple[Pull, ...]) -> dict[str
     return runs
 
 
-def mlp_runs(base: Permuted, rates: Rates, depths: tuple[int, ...]) -> dict[str, Permuted]:
-    runs = four_tasks(base, rates) | two_tasks(base, rates, PULLS)
+def two_tasks_and_depths(
+    base: Permuted, rates: Rates, depths: tuple[int, ...]
+) -> dict[str, Permuted]:
+    runs = two_tasks(base, rates, PULLS)
     return runs | {
         f"depth.{depth}": replace(runs["stiff.penalty"], depth=depth) for depth in depths
     }
@@ -72,7 +74,7 @@ def named(prefix: str, configs: dict[str, Permuted], seeds: int) -> Plan:
 
 def quick() -> Plan:
     base = Permuted("digits", width=48, epochs=5, batch=25, most_batches=100, bfloat16=False)
-    runs = mlp_runs(base, QUICK_RATES, (1, 3))
+    runs = four_tasks(base, QUICK_RATES) | two_tasks_and_depths(base, QUICK_RATES, (1, 3))
     for name in runs:
         if name.startswith(("stiff", "depth")):  # so few steps would learn nothing at c = 0.95
             runs[name] = replace(runs[name], lr=8.0)
@@ -83,7 +85,7 @@ def quick() -> Plan:
     )
 
 
-def paper(filters: int = 16, conv_seeds: int = 3) -> Plan:
+def paper(filters: int = 16, conv_seeds: int = 3, two_task_seeds: int = 5) -> Plan:
     base = Permuted(network="conv", width=filters)
     conv = four_tasks(base, CONV_RATES) | two_tasks(base, CONV_RATES, ("penalty",))
     del conv["four.direct"]
@@ -187,10 +189,9 @@ def _a_after_b(runs: Runs, name: str, number: int = 0) -> np.ndarray:
 
 def _stiff(runs: Runs) -> list[Measure]:
     kept = _a_after_b(runs, "stiff.penalty")
+    plain = _a_after_b(runs, "four.plain")[: len(kept)]  # it may have more seeds
     return [
-        Measure(
-            "A after B, points over plain SGD", kept - _a_after_b(runs, "four.plain"), above=10
-        ),
+        Measure("A after B, points over plain SGD", kept - plain, above=10),
         Measure("A after B, %", kept, above=70),
         *_controls(runs, "stiff"),
     ]
@@ -247,7 +248,7 @@ def _claim(id: str, figure: str, text: str, measure: Any) -> Claim:
 
 CHAPTER = Chapter(
     "permuted_mnist",
-    {"quick": quick, "paper": paper, "full": partial(paper, 128, 10), "search": search},
+    {"quick": quick, "paper": paper, "full": partial(paper, 128, 10, 10), "search": search},
     [
         _claim(
             "K3",

@@ -52,24 +52,24 @@ def _mean_reward(runs: Runs, name: str) -> np.ndarray:
     return runs[name]["testing"].mean(1)
 
 
-def _drawdown(runs: Runs, name: str) -> np.ndarray:
+def drawdown(rewards: np.ndarray) -> np.ndarray:
     """The mean fall of the test reward below its best so far."""
-    rewards = runs[name]["testing"]
     return (np.maximum.accumulate(rewards, axis=1) - rewards).mean(1)
 
 
 def _bundles_win(runs: Runs, place: str, label: str) -> list[Measure]:
     def lead(statistic: Any) -> np.ndarray:
         gaps = [
-            statistic(runs, f"{place}.bundle{c}") - statistic(runs, f"{place}.mlp{c}")
+            statistic(runs[f"{place}.bundle{c}"]["testing"])
+            - statistic(runs[f"{place}.mlp{c}"]["testing"])
             for c in ("", "_clock")
         ]
         return np.mean(gaps, axis=0)
 
     return [
-        Measure(f"mean test reward, Bundles less MLPs{label}", lead(_mean_reward), above=0),
+        Measure(f"mean test reward, Bundles less MLPs{label}", lead(lambda r: r.mean(1)), above=0),
         Measure(
-            f"mean fall below the best so far, Bundles less MLPs{label}", lead(_drawdown), below=0
+            f"mean fall below the best so far, Bundles less MLPs{label}", lead(drawdown), below=0
         ),
     ]
 

@@ -12,6 +12,7 @@ from cllib.experiments.claims import Claim, Measure, Runs
 from cllib.experiments.regression import cross_entropy, network, training_step
 from cllib.ideas.adam import Adam
 from cllib.ideas.networks import Model
+from cllib.training import metrics
 from cllib.training.progress import Progress
 from cllib.training.seeds import draw, select, stack, take
 from cllib.training.streams import LinearTasks
@@ -161,8 +162,7 @@ def _second_decay(runs: Runs) -> list[Measure]:
 def _savings(runs: Runs) -> list[Measure]:
     def slope(model: str) -> np.ndarray:
         steps = runs[model]["steps"][:, 1:]  # the first is learning, not relearning
-        centred = np.arange(steps.shape[1]) - (steps.shape[1] - 1) / 2
-        return steps @ centred / (centred @ centred)
+        return metrics.slope(np.arange(steps.shape[1]), steps)
 
     what = "change in relearning steps per repetition"
     return [Measure(f"{what}, {name}", slope(model), below=0) for model, name in NAMES.items()]

@@ -29,6 +29,12 @@ def forward_transfer(matrix: Array, untrained: Array) -> Array:
     return (np.diagonal(matrix, 1, axis1=-2, axis2=-1) - untrained[..., 1:]).mean(-1)
 
 
+def slope(x: Array, y: Array) -> Array:
+    """The least-squares slope of each row of y. Unlike `np.polyfit`, it lets a NaN through."""
+    centred = x - x.mean()
+    return y @ centred / (centred @ centred)
+
+
 def mean_interval(values: Array) -> tuple[float, float, float]:
     """The mean over seeds and the ends of its 95% Student-t interval; NaN if a seed diverged."""
     from scipy.special import stdtrit
