@@ -89,8 +89,10 @@ def paper(filters: int = 16, conv_seeds: int = 3, two_task_seeds: int = 5) -> Pl
     base = Permuted(network="conv", width=filters)
     conv = four_tasks(base, CONV_RATES) | two_tasks(base, CONV_RATES, ("penalty",))
     del conv["four.direct"]
-    return named("mlp", mlp_runs(Permuted(), MLP_RATES, DEPTHS), 10) | named(
-        "conv", conv, conv_seeds
+    return (
+        named("mlp", four_tasks(Permuted(), MLP_RATES), 10)
+        | named("mlp", two_tasks_and_depths(Permuted(), MLP_RATES, DEPTHS), two_task_seeds)
+        | named("conv", conv, conv_seeds)
     )
 
 

@@ -1,5 +1,6 @@
 """Cao Fig. 4 and Table 1: the four models on LunarLander and Pendulum."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,15 +42,23 @@ def quick() -> Plan:
 
 def paper() -> Plan:
     runs = plan(10, {}, {}, small=20_000, large=200_000)
+    for name in ("lander.mlp_clock", "lander.bundle_clock"):
+        runs[name] = runs[name]._replace(seeds=5)  # the other five have not been run
     for model, hidden in RAMP_WIDTHS.items():
         ramp = PolicyGradient(model=model, clock="ramp", hidden=hidden, episodes=300)
         runs[f"pendulum.ramp.{model}"] = Run(ramp, 10)
     return runs
 
 
-def _mean_reward(runs: Runs, name: str) -> np.ndarray:
-    """The area under the test curve: high for an agent that learns early and stays good."""
-    return runs[name]["testing"].mean(1)
+def _rewards(runs: Runs, place: str) -> dict[str, np.ndarray]:
+    """Each agent's test rewards, on the seeds that all four have."""
+    found = {name: runs[f"{place}.{name}"]["testing"] for name in AGENTS}
+    return {name: rewards[: min(map(len, found.values()))] for name, rewards in found.items()}
+
+
+def area(rewards: np.ndarray) -> np.ndarray:
+    """The mean of the test curve: high for an agent that learns early and stays good."""
+    return rewards.mean(1)
 
 
 def drawdown(rewards: np.ndarray) -> np.ndarray:
@@ -58,19 +67,25 @@ def drawdown(rewards: np.ndarray) -> np.ndarray:
 
 
 def _bundles_win(runs: Runs, place: str, label: str) -> list[Measure]:
-    def lead(statistic: Any) -> np.ndarray:
-        gaps = [
-            statistic(runs[f"{place}.bundle{c}"]["testing"])
-            - statistic(runs[f"{place}.mlp{c}"]["testing"])
-            for c in ("", "_clock")
-        ]
-        return np.mean(gaps, axis=0)
+    def lead(statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        of = {name: statistic(rewards) for name, rewards in _rewards(runs, place).items()}
+        return (of["bundle"] - of["mlp"] + of["bundle_clock"] - of["mlp_clock"]) / 2
 
     return [
-        Measure(f"mean test reward, Bundles less MLPs{label}", lead(lambda r: r.mean(1)), above=0),
+        Measure(f"mean test reward, Bundles less MLPs{label}", lead(area), above=0),
         Measure(
             f"mean fall below the best so far, Bundles less MLPs{label}", lead(drawdown), below=0
         ),
+    ]
+
+
+def _on_lander(runs: Runs) -> list[Measure]:
+    bundle, mlp = (runs[f"lander.{model}"]["testing"] for model in ("bundle", "mlp"))
+    what = f"the pair without clocks, on {len(mlp)} seeds"
+    return [
+        *_bundles_win(runs, "lander", ""),
+        Measure(f"mean test reward, {what}", area(bundle) - area(mlp)),
+        Measure(f"mean fall, {what}", drawdown(bundle) - drawdown(mlp)),
     ]
 
 
@@ -86,9 +101,8 @@ def _clocks_help(runs: Runs) -> list[Measure]:
     measures = []
     for model in ("mlp", "bundle"):
         for place in ("lander", "pendulum.small"):
-            gain = _mean_reward(runs, f"{place}.{model}_clock") - _mean_reward(
-                runs, f"{place}.{model}"
-            )
+            rewards = _rewards(runs, place)
+            gain = area(rewards[f"{model}_clock"] - rewards[model])
             measures.append(
                 Measure(f"mean test reward gained by a bioclock, {place}.{model}", gain, above=0)
             )
@@ -134,12 +148,9 @@ def _cycles(runs: Runs) -> list[Measure]:
 
 
 def _large_buffer(runs: Runs) -> list[Measure]:
-    def gain(name: str) -> np.ndarray:
-        return _mean_reward(runs, f"pendulum.large.{name}") - _mean_reward(
-            runs, f"pendulum.small.{name}"
-        )
-
-    mlps, bundles = ((gain(model) + gain(f"{model}_clock")) / 2 for model in ("mlp", "bundle"))
+    small, large = (_rewards(runs, f"pendulum.{size}") for size in ("small", "large"))
+    gain = {name: area(large[name] - small[name]) for name in AGENTS}
+    mlps, bundles = ((gain[model] + gain[f"{model}_clock"]) / 2 for model in ("mlp", "bundle"))
     # 50 is about a twentieth of the way from a random policy to a good one.
     return [
         Measure("mean test reward gained by the large buffer, MLPs", mlps, below=50),
@@ -155,7 +166,8 @@ CHAPTER = Chapter(
             "C12",
             "Cao 4a",
             "On LunarLander, Bundles learn faster and more stably.",
-            lambda runs: _bundles_win(runs, "lander", ""),
+            _on_lander,
+            {"": "reduced: 5 seeds for the paper's 10"},
         ),
         Claim(
             "C13", "Cao 4b, 4d", "On Pendulum, Bundles learn faster and more stably.", _on_pendulum

@@ -54,7 +54,7 @@ def verdict_section(entry: Entry) -> str:
     """One claim, with every measure and control behind its verdict."""
     parts = [f"**{entry['id']}: {entry['verdict']}.** {entry['claim']} ({entry['figure']})"]
     for finding in entry["findings"]:
-        seeds = max(measure["seeds"] for measure in finding["measures"])
+        seeds = max(m["seeds"] for m in finding["measures"] if m["claimed"])
         scale = f"scale: {finding['scale']}" + (f"; {seeds} seeds" if seeds else "")
         rows = [
             (m["statistic"], estimate(m), _claimed(m), m["verdict"]) for m in finding["measures"]
