@@ -40,7 +40,7 @@ import numpy as np
 from cllib import Cascade
 from cllib.experiments import permuted_mnist as kappel
 from cllib.outside import interactive
-from cllib.outside.figures import BLUE, COLOURS, GREEN, GREY, RED, band, legend_below
+from cllib.outside.figures import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, band, legend_below
 from cllib.outside.study import Study, source, table
 from cllib.outside.tables import spread
 from cllib.training import metrics
@@ -48,6 +48,7 @@ from cllib.training import metrics
 study = Study("permuted_mnist", profile, seeds, parameters, fresh, began)
 ARMS = {
     "plain": {"label": "Plain SGD", "color": GREY},
+    "adam": {"label": "Plain Adam", "color": ORANGE},
     "none": {"label": "Decay alone", "color": RED, "linestyle": "--"},
     "penalty": {"label": "Cascade, Eq. 13", "color": BLUE},
     "direct": {"label": "Cascade, Eq. 2", "color": GREEN},
@@ -174,13 +175,13 @@ summary(four)
 # %% tags=["hide-input"]
 search = study.stored("mlp", profile="search")
 figure, ax = plt.subplots(figsize=(6.5, 3.2))
-for arm in ("plain", "penalty", "direct", "none"):
+for arm in ("plain", "adam", "penalty", "direct", "none"):
     tried = [run for name, run in search.items() if name.startswith(arm)]
     scores = [metrics.mean_accuracy(kappel.matrix(run))[0] for run in tried]
     style = ARMS[arm] | {"linestyle": "", "marker": "x" if arm == "none" else "o"}
     ax.plot([run.config.lr for run in tried], scores, **style)
 ax.set(xscale="log", xlabel="learning rate", ylabel="mean validation accuracy (%)")
-legend_below(figure, ax)
+legend_below(figure, ax, columns=3)
 study.show(
     figure,
     "search",

@@ -116,8 +116,8 @@ study.show(
 )
 
 # %% [markdown]
-# The quick profile is too small to show the trend. At the paper's scale (C11 below) both networks
-# show *savings*, as people do, so this is not a property of bundles. Training on noise
+# Both networks show *savings*, as people do, so this is not a property of bundles. (The quick
+# profile is too small to show the trend.) Training on noise
 # can silence a network's output layer while leaving much of the hidden layer's work in place, and
 # each repetition adds to that work.
 #
