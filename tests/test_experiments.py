@@ -20,7 +20,7 @@ from cllib.experiments.reinforcement_learning import rising_phase
 from cllib.experiments.sequential_tasks import Sequential, loss_so_far, rise
 from cllib.experiments.spaced_repetition import Spaced, fit_decay
 from cllib.runs.results import Project
-from cllib.runs.worker import advance, opening, same_opening
+from cllib.runs.worker import advance, opening, opens_with
 from cllib.training.classifiers import ConvNet
 from cllib.training.seeds import draw, seeded
 
@@ -93,7 +93,7 @@ def test_a_branch_equals_the_run_that_never_branched():
 def test_the_control_is_the_cascade_without_its_pull():
     control = replace(DIGITS, schedule="hyperbolic", coupling=0)
     assert_allclose(opening(replace(control, pull="penalty"), [0]), opening(control, [0]))
-    assert not same_opening(opening(SMALL["direct"], [0]), opening(control, [0]))
+    assert not opens_with(SMALL["direct"], [0], opening(control, [0]))
 
 
 def test_the_papers_parameter_counts():

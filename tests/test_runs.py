@@ -20,7 +20,7 @@ from cllib.kernels.operator import plain_pytorch
 from cllib.runs.schedule import Resources, fresh_start, publish, train
 from cllib.runs.store import Record, address
 from cllib.runs.verify import verify
-from cllib.runs.worker import advance
+from cllib.runs.worker import advance, opening, opens_with
 from cllib.training.progress import Progress
 
 TINY = Run(Memorise(hidden=4, epochs=5), 2)
@@ -196,6 +196,15 @@ def test_verify_passes_a_refactor_and_names_a_change_in_the_maths(project, monke
         monkeypatch.setattr(bundle, "encode", lambda x, *maps: (encode(x, *maps)[0], x))
         ((status, line),) = verify(project.published)
     assert status == "stale" and str(address(TINY.config)) in line
+
+
+def test_an_unstable_run_may_round_differently_but_not_change():
+    unstable = Memorise(hidden=16, lr=1)
+    stored = opening(unstable, [0])
+    with plain_pytorch():
+        assert abs(opening(unstable, [0]) - stored).max() > 0.01 * np.ptp(stored)
+        assert opens_with(unstable, [0], stored)
+        assert not opens_with(replace(unstable, lr=1.03), [0], stored)
 
 
 def test_verify_says_what_it_could_not_check(project, monkeypatch):

@@ -93,7 +93,7 @@ def paper(filters: int = 16, conv_seeds: int = 3, two_task_seeds: int = 5) -> Pl
         named("mlp", four_tasks(Permuted(), MLP_RATES), 10)
         | named("mlp", two_tasks_and_depths(Permuted(), MLP_RATES, DEPTHS), two_task_seeds)
         | named("conv", conv, conv_seeds)
-        | {"batchnorm": Run(replace(base, tasks=2, epochs=2, lr=0.3), conv_seeds)}
+        | {"batchnorm": Run(replace(base, tasks=2, epochs=2, lr=0.3), 1)}
     )
 
 

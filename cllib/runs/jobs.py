@@ -16,7 +16,7 @@ import cllib
 from cllib.experiments.base import Run
 from cllib.runs.results import Project
 from cllib.runs.store import address, write_atomically
-from cllib.runs.worker import Slice, opening, read_checkpoint, same_opening
+from cllib.runs.worker import Slice, opens_with, read_checkpoint
 
 SOURCE = Path(cllib.__file__).parent
 
@@ -92,9 +92,7 @@ class Job:
         ):
             warnings.warn(f"{self._file} is not a readable checkpoint; restarting", stacklevel=2)
             return
-        if losses.size and not same_opening(
-            losses, opening(self.run.config, self.seeds)[:, : losses.shape[1]]
-        ):
+        if losses.size and not opens_with(self.run.config, self.seeds, losses):
             warnings.warn(f"the code has changed since {self._file}; restarting", stacklevel=2)
             return
         self.checkpoint = data

@@ -9,7 +9,7 @@ from cllib.errors import UsageError
 from cllib.experiments import CHAPTERS, load_chapter
 from cllib.experiments.base import Config
 from cllib.runs.store import Record, Store
-from cllib.runs.worker import opening, same_opening
+from cllib.runs.worker import opens_with
 from cllib.training.datasets import is_on_disk
 
 Status = Literal["matches", "stale", "unchecked"]
@@ -47,5 +47,5 @@ def verify(store: Store, every_seed: bool = False) -> Iterator[tuple[Status, str
             yield "unchecked", f"{label}: {dataset} is not on disk"
             continue
         seeds = record.meta["seeds"] if every_seed else record.meta["seeds"][:1]
-        same = same_opening(record.arrays["opening"][: len(seeds)], opening(config, seeds))
+        same = opens_with(config, seeds, record.arrays["opening"][: len(seeds)])
         yield "matches" if same else "stale", label

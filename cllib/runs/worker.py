@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -88,13 +88,22 @@ def opening(config: Config, seeds: Sequence[int]) -> np.ndarray:
     return progress.opening().numpy()
 
 
-def same_opening(stored: np.ndarray, now: np.ndarray) -> bool:
-    """Equal but for the rounding that differs from one machine to the next.
-
-    The tolerance follows how far the loss moves, since some losses start almost flat.
-    """
-    moved = np.ptp(np.nan_to_num(stored, posinf=0), axis=1, keepdims=True) if stored.size else 0
-    return stored.shape == now.shape and np.allclose(now, stored, 1e-5, 1e-3 * moved, True)
+def opens_with(config: Config, seeds: Sequence[int], stored: np.ndarray) -> bool:
+    """Whether today's code gives these first losses, but for another machine's rounding."""
+    length = stored.shape[1]
+    now = opening(config, seeds)[:, :length]
+    if now.shape != stored.shape:
+        return False
+    # The tolerance follows how far the loss moves, since some losses start almost flat.
+    tolerance = 1e-3 * np.ptp(np.nan_to_num(stored, posinf=0), axis=1, keepdims=True)
+    if np.allclose(now, stored, 1e-5, tolerance, equal_nan=True):
+        return True
+    if (lr := getattr(config, "lr", None)) is None:
+        return False
+    # An unstable run amplifies rounding. A tiny nudge to its rate shows from when, and how much.
+    nudged = opening(replace(config, lr=lr * (1 + 1e-4)), seeds)[:, :length]  # type: ignore[call-arg]
+    drift = np.maximum.accumulate(np.nan_to_num(abs(nudged - now), posinf=0), axis=1)
+    return np.allclose(now, stored, 1e-5, tolerance + 10 * drift, equal_nan=True)
 
 
 def hardware(device: torch.device) -> str:
