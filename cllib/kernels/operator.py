@@ -78,7 +78,7 @@ class Kernel:
         self, d_y: Tensor, x: Tensor, w: tuple, b: tuple, wanted: tuple
     ) -> list[np.ndarray]:
         """The gradients for x, the first weight, the first bias and so on."""
-        run = _kernels(self.name).backward
+        run, lanes = _kernels(self.name).backward, _kernels("simd").LANES
         rows, d_rows = _rows(x, len(w[0])), _rows(d_y, len(w[0]))
         d_x, learn = np.empty_like(rows[: None if wanted[0] else 0]), any(wanted[1:])
         shapes = [weight.shape for weight in w]
@@ -86,7 +86,7 @@ class Kernel:
             shapes[-1] = w[-1].mT.shape
 
         def gradients(part: slice) -> tuple[np.ndarray, ...]:
-            d_w = tuple([np.zeros((s, o, -(-i // 8) * 8), "f") for s, o, i in shapes])  # in lanes
+            d_w = tuple([np.zeros((s, o, i + -i % lanes), "f") for s, o, i in shapes])
             d_b = tuple([np.zeros(bias.shape, "f") for bias in b])
             inputs = d_rows[:, part], rows[:, part], w, b, learn
             run(d_x[:, part], d_w, d_b, *inputs, *self.settings)

@@ -1,4 +1,4 @@
-"""Eight float32 lanes as one Numba value, and a matrix product that keeps its sums in registers.
+"""Float32 lanes as one Numba value, and a matrix product that keeps its sums in registers.
 
 LLVM's own vectoriser gives up on loops as short as ours (a batch of 20), so the lanes are explicit.
 LLVM still picks the instructions, which keeps this portable.
@@ -11,9 +11,11 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
+# The features that Numba compiles for, which also key its cache.
+LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _FUSABLE = ("contract",)  # lets a*b + c become one instruction, and still honours NaN
 
@@ -76,7 +78,8 @@ def total(_: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
-        add = cgutils.get_or_insert_function(builder.module, kind, "llvm.vector.reduce.fadd.v8f32")
+        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+        add = cgutils.get_or_insert_function(builder.module, kind, name)
         return builder.call(add, [ir.FloatType()(-0.0), args[0]], fastmath=("reassoc",))
 
     return types.float32(value), emit

@@ -21,8 +21,10 @@ inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy"
 # Without reference counts, which cost more than a small product does. These cannot allocate.
 leaf = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", _nrt=False)
 
-_add_4x24, _add_4x16, _add_8x8 = block_product(4, 24), block_product(4, 16), block_product(8, 8)
-_add_1x64, _add_1x8 = block_product(1, 64), block_product(1, 8)
+# Blocks of rows x vectors.
+_add_4x3, _add_4x2 = block_product(4, 3 * LANES), block_product(4, 2 * LANES)
+_add_8x1, _add_1x1 = block_product(8, LANES), block_product(1, LANES)
+_add_tile_row = block_product(1, TILE)
 
 
 @leaf
@@ -51,21 +53,21 @@ def add_product(c: Array, a: Array, b: Array, n: int) -> None:
     rows = a.shape[0]
     tall = 0 if n >= 2 * LANES else rows - rows % 8
     for i in range(0, tall, 8):
-        _add_8x8(c, a, b, i, 0)
+        _add_8x1(c, a, b, i, 0)
     wide = rows - rows % 4 if n >= 2 * LANES else tall
     for i in range(tall, wide, 4):
         j = 0
-        while n - j == 24 or n - j >= 40:  # leave nothing that blocks of 16 cannot cover
-            _add_4x24(c, a, b, i, j)
-            j += 24
+        while n - j == 3 * LANES or n - j >= 5 * LANES:  # leave only what pairs can cover
+            _add_4x3(c, a, b, i, j)
+            j += 3 * LANES
         while j < n:
-            _add_4x16(c, a, b, i, j)
-            j += 16
+            _add_4x2(c, a, b, i, j)
+            j += 2 * LANES
     for i in range(wide, rows):
-        for j in range(0, n - n % 64, 64):
-            _add_1x64(c, a, b, i, j)
-        for j in range(n - n % 64, n, 8):
-            _add_1x8(c, a, b, i, j)
+        for j in range(0, n - n % TILE, TILE):
+            _add_tile_row(c, a, b, i, j)
+        for j in range(n - n % TILE, n, LANES):
+            _add_1x1(c, a, b, i, j)
 
 
 @leaf
