@@ -12,7 +12,8 @@
 # ```{admonition} In short
 # On an MLP, the cascade does nothing that learning-rate decay does not. As the paper trains it, it
 # is decay under another name; with the direct pull of its theory, it is worse. Decay itself is a
-# strong baseline here. The paper's convolutional network has not been run at full scale.
+# strong baseline here. The paper's convolutional network has not been run at full scale. In a short
+# run it forgets almost everything, and BatchNorm's statistics explain little of that.
 # ```
 #
 # {cite:t}`kappel2021` test the cascade on four tasks, A to D. Each is the same set of digits with
@@ -41,7 +42,7 @@ from cllib import Cascade
 from cllib.experiments import permuted_mnist as kappel
 from cllib.outside import interactive
 from cllib.outside.figures import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, band, legend_below
-from cllib.outside.study import Study, source, table
+from cllib.outside.study import Study, quote, source, table
 from cllib.outside.tables import spread
 from cllib.training import metrics
 
@@ -243,6 +244,13 @@ study.show(
 # %%
 runs = study.train("mlp")
 
+# %% tags=["remove-cell"]
+stored = study.stored("mlp")
+for group, branch in {"stiff": 0, "step": 1, "adam": 0}.items():
+    for arm in ("penalty", "none"):
+        kept = kappel.matrix(stored[f"{group}.{arm}"], branch)[:, 1, 0]
+        quote(f"{group}_{arm}", kept.mean(), ".1f")
+
 # %% tags=["hide-input", "nbval-ignore-output"]
 panels = {
     "Fig. 5. c = 0.95": (runs["stiff.penalty"], 0),
@@ -258,6 +266,14 @@ study.show(
 )
 
 # %% [markdown]
+# On MNIST the paper's levels of retention are met, but the cascade is not their cause. With
+# $c = 0.95$, task A ends at {glue:text}`stiff_penalty`% with the cascade and at
+# {glue:text}`stiff_none`% without it. With the step in $c$ the two are {glue:text}`step_penalty`% and
+# {glue:text}`step_none`%: the step is a tenfold cut in the learning rate, made at just the right
+# moment. So K7 and K10 fail. The paper blames Adam for losing the cascade's benefit (K9). Adam does
+# cancel a constant factor $1 - c$, so at one rate it would look like a loss. At its own tuned rate it
+# keeps {glue:text}`adam_penalty`%, about as much as SGD, and under neither is there a benefit to lose.
+#
 # Fig. 8 shows the trap in all of these: a network that stops learning keeps task A perfectly.
 # Retention means something only beside what was learned of task B. A method that *helps* would lie
 # above and to the right of decay alone in the next figure.
@@ -295,8 +311,9 @@ study.show(
 )
 
 # %% [markdown]
-# Depth can hardly matter in a run this short. Each level is four times slower than the one before,
-# so only the first few ever move.
+# The three curves on the left lie on one another. Depth hardly matters, as the paper says (K8), but
+# for a reason that it does not give: the pull of Eq. 13 is too weak for anything behind it to matter.
+# Nor could levels past the seventh move in a run this short, as each is four times slower than the last.
 #
 # ## The paper's network
 #
@@ -319,28 +336,33 @@ study.show(
     f"Kappel's Fig. 2 on the convolutional network, with {filters} filters for the paper's 128.",
     conv.values(),
 )
-table(
-    ("Task A (%)", "Just learned", "At the end", "At the end, with A's own statistics"),
-    [
-        (
-            ARMS[arm]["label"],
-            *(
-                spread(a, ".1f")
-                for a in (*kappel.matrix(run)[:, [0, -1], 0].T, 100 * run["renormalised"][:, -1])
-            ),
-        )
-        for arm, run in conv.items()
-    ],
-)
 
 # %% [markdown]
-# The gap between the last two columns is BatchNorm's share. The convolutional runs on MNIST are not
-# stored, so that share has not been measured at full scale.
+# The table sets those runs beside a stored one on MNIST: plain SGD at an untuned rate, 16 filters,
+# two tasks of two epochs each, and one seed.
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+short = study.stored()["batchnorm"]
+rows, drawn = [], {f"{ARMS[arm]['label']}, as above": run for arm, run in conv.items()}
+for label, run in (drawn | {"Plain SGD on MNIST": short}).items():
+    columns = *kappel.matrix(run)[:, [0, -1], 0].T, 100 * run["renormalised"][:, -1]
+    rows.append((label, *(f"{values.mean():.1f}" for values in columns)))
+table(("Task A (%)", "Just learned", "At the end", "At the end, with A's own statistics"), rows)
+learned, kept = kappel.matrix(short)[:, :, 0].mean(0)
+renormalised = 100 * short["renormalised"][:, -1].mean()
+quote("conv_lost", learned - kept, ".0f")
+quote("conv_regained", renormalised - kept, ".0f")
+
+# %% [markdown]
+# BatchNorm's statistics are not the culprit. In the MNIST run, task A loses {glue:text}`conv_lost`
+# points within two epochs of task B, and its own statistics give back {glue:text}`conv_regained`. The
+# rest went with the weights. This is one short run, so it does not show what the share would be
+# after 23 epochs, or under a rate that decays.
 #
 # ## Verdicts
 #
 # These come from the stored runs on the whole of MNIST, whichever profile drew the figures above.
-# Only the four-task runs of the MLP are stored.
+# All are for the MLP, with 10 seeds on four tasks and 5 on two.
 # Eq. 13, which the paper trained with, decides. Where a claim credits the cascade, it must also beat
 # the same schedule without one by a point.
 

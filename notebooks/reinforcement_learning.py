@@ -125,19 +125,21 @@ study.show(
 stored = study.stored("lander")
 rows = []
 for name, run in stored.items():
-    late = run["testing"][:, -25:].mean(1)
-    columns = run["testing"].mean(1), late, drawdown(run["testing"])
-    rows.append(
-        (MODELS[name]["label"], *(spread(c, ".0f") for c in columns), f"{(late > 200).sum()}")
-    )
+    rewards = run["testing"]
+    late = rewards[:, -25:].mean(1)
+    columns = rewards.mean(1), rewards.max(1), drawdown(rewards), late
+    solved = f"{(late > 200).sum()} of {len(late)}"
+    rows.append((MODELS[name]["label"], *(spread(c, ".0f") for c in columns), solved))
     quote(f"lander_{name}", late.mean(), ".0f")
-table(
-    ("Test reward", "Whole run", "Last 500 episodes", "Fall below its best", "Seeds that solve it"),
-    rows,
-)
+table(("Test reward", "Mean", "Best", "Fall below its best", "Last 500", "Ends above 200"), rows)
 
 # %% [markdown]
-# LANDER_PROSE
+# C12 holds. Over its last 500 episodes the Bundle scores {glue:text}`lander_bundle`, and the MLP
+# {glue:text}`lander_mlp`. The difference is not in what they can find: each network's *best* test is
+# about equally good, and well past 200. But every batch overwrites some of what the last one taught,
+# and the MLP falls further back. Nor is the Bundle immune: few of its seeds stay above 200. With
+# a bioclock the two end at {glue:text}`lander_bundle_clock` and {glue:text}`lander_mlp_clock`, which the
+# spread of the seeds cannot tell from no clock at all.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 order = "mlp", "bundle", "mlp_clock", "bundle_clock"

@@ -134,11 +134,12 @@ class Study:
             command = ["cllib", "run", self.chapter.name, *self._options]
         command += ["--profile", profile, "--fresh"] if profile != "quick" else []
         now = all(run.is_own and run.finished >= self.began for run in runs)
-        counts = " or ".join(map(str, sorted({len(run.seeds) for run in runs})))
+        counts = [len(run.seeds) for run in runs]
+        span = " to ".join(map(str, sorted({min(counts), max(counts)})))
         names = {getattr(run.config, "dataset", getattr(run.config, "env", "")) for run in runs}
         return (
             f" Data: {data or ', '.join(map(_code, sorted(names)))}. "
-            f"Scale: {profile} profile, {counts} seed(s), "
+            f"Scale: {profile} profile, {span} seed{'s' * (span != '1')}, "
             f"{'trained now' if now else 'loaded from stored runs'} "
             f"({schedule.duration(sum(run.seconds for run in runs))} of compute). "
             f"To retrain: {_code(shlex.join(command))}"
