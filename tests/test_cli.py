@@ -51,7 +51,7 @@ def test_a_new_folder_runs_and_a_failure_changes_nothing(tmp_path, monkeypatch, 
     assert main(["run", CHAPTER, "--seeds", "2", "-p", "steps", "7"]) == 0
     built, committed = (Path(p, f"{CHAPTER}.ipynb") for p in ("_build/notebooks", "notebooks"))
     text = nbformat.writes(nbformat.read(built, 4))
-    assert "2 seed(s), trained now" in text and "-p steps 7" in text
+    assert "2 seeds, trained now" in text and "-p steps 7" in text
 
     before = built.read_bytes(), committed.read_bytes()
     with open(committed.with_suffix(".py"), "a", encoding="utf-8") as source:

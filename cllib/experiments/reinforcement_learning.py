@@ -42,11 +42,12 @@ def quick() -> Plan:
 
 def paper() -> Plan:
     runs = plan(10, {}, {}, small=20_000, large=200_000)
-    for name in ("lander.mlp_clock", "lander.bundle_clock"):
-        runs[name] = runs[name]._replace(seeds=5)  # the other five have not been run
     for model, hidden in RAMP_WIDTHS.items():
         ramp = PolicyGradient(model=model, clock="ramp", hidden=hidden, episodes=300)
         runs[f"pendulum.ramp.{model}"] = Run(ramp, 10)
+    # Added after seeing the wide MLPs freeze: an MLP only as wide as the Bundle.
+    narrow = PolicyGradient(model="mlp", clock="none", hidden=AGENTS["bundle"][3], episodes=300)
+    runs["pendulum.narrow"] = Run(narrow, 10)
     return runs
 
 
