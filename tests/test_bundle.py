@@ -3,7 +3,7 @@ import io
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
@@ -71,6 +71,7 @@ def test_kernel_matches_plain_pytorch(batch, ins, outs, latents):
     st.sampled_from(["mlp", "bundle"]),
     st.booleans(),
 )
+@example(144, 2, 4, 4, "bundle", True)  # one sample's hidden units are nearly equal
 def test_two_layer_kernel_matches_plain_pytorch(batch, ins, hidden, outs, model, norm):
     torch.manual_seed(batch)
     fast = TwoLayer(

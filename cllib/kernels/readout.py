@@ -25,7 +25,7 @@ from cllib.kernels.tiles import (
     write,
 )
 
-MEAN, SCALE, SLOPE = 0, 1, 2  # the rows of `stats`, which has a column for each sample
+MEAN, SCALE, SLOPE, PIVOT = range(4)  # the rows of `stats`, which has a column for each sample
 
 
 @leaf
@@ -49,17 +49,25 @@ def _project(
         if len(w) == 2:
             linear(block, w[0][s][m : m + BLOCK], b[0][s][m : m + BLOCK], inputs, n)
         for j in range(0, n, LANES):
-            first, second = load(stats, MEAN, j), load(stats, SCALE, j)
+            if m == 0:  # moments about the first unit, or nearly equal units would cancel
+                store(stats, PIVOT, j, tanh(load(block, 0, j)))
+            first, second, pivot = (
+                load(stats, MEAN, j),
+                load(stats, SCALE, j),
+                load(stats, PIVOT, j),
+            )
             for row in range(len(block)):
                 unit = tanh(load(block, row, j))
                 store(block, row, j, unit)
-                first, second = first + unit, second + unit * unit
+                offset = unit - pivot
+                first, second = first + offset, second + offset * offset
             store(stats, MEAN, j, first)
             store(stats, SCALE, j, second)
         add_product(out, w[-1][s][:, m : m + BLOCK], block, n)
     for j in range(n):
         stats[MEAN, j] /= len(hidden)
         variance = abs(stats[SCALE, j] / len(hidden) - stats[MEAN, j] * stats[MEAN, j])
+        stats[MEAN, j] += stats[PIVOT, j]
         stats[SCALE, j] = 1 / np.sqrt(variance + eps) if eps else 1.0
     return n
 
@@ -68,7 +76,7 @@ def _project(
 def forward(y: Array, x: Array, w: tuple, b: tuple, eps: float) -> None:
     outs, width = w[-1].shape[1:]
     inputs, hidden = blank(x.shape[2] if len(w) == 2 else 0, TILE), blank(width, TILE)
-    out, stats = blank(outs, TILE), blank(3, TILE)
+    out, stats = blank(outs, TILE), blank(4, TILE)
     for s in range(len(x)):
         for start in range(0, x.shape[1], TILE):
             samples = x[s][start : start + TILE]
@@ -95,7 +103,7 @@ def backward(
     ins = x.shape[2] if len(w) == 2 else 0
     inputs, d_inputs, input_rows = blank(ins, TILE), blank(ins, TILE), blank(TILE, padded(ins))
     out, d_out, d_out_rows = blank(outs, TILE), blank(outs, TILE), blank(TILE, padded(outs))
-    hidden, stats, d_block = blank(width, TILE), blank(3, TILE), blank(BLOCK, TILE)
+    hidden, stats, d_block = blank(width, TILE), blank(4, TILE), blank(BLOCK, TILE)
     for s in range(len(x)):
         for start in range(0, x.shape[1], TILE):
             n = _project(out, hidden, stats, inputs, x[s][start : start + TILE], w, b, s, eps)
