@@ -208,9 +208,8 @@ def convolutional(device):
     halved = has_bfloat16(torch.device(device))
     work = f"Convolutional network, 16 filters, {'bfloat16' if halved else 'float32 (no bfloat16)'}"
     products = 3 * 100 * count * 9 * 16 * (784 * (1 + 5 * 16) + 196 * 3 * 16)
-    yield Row(
-        work, "plain float32", ours, timed(theirs), 2 if halved else None, products * multiply_add()
-    )
+    target, limit = (2, None) if halved else (None, products * multiply_add())  # a float32 peak
+    yield Row(work, "plain float32", ours, timed(theirs), target, limit)
 
 
 def start_up(device):

@@ -362,7 +362,7 @@ quote("conv_regained", renormalised - kept, ".0f")
 # ## Verdicts
 #
 # These come from the stored runs on the whole of MNIST, whichever profile drew the figures above.
-# All are for the MLP, with 10 seeds on four tasks and 5 on two.
+# All are for the MLP, with 10 seeds.
 # Eq. 13, which the paper trained with, decides. Where a claim credits the cascade, it must also beat
 # the same schedule without one by a point.
 

@@ -10,15 +10,16 @@
 # # Reinforcement learning
 #
 # ```{admonition} In short
-# This chapter builds Cao's two agents and runs them on the real environments. His five claims about
-# them have **no verdict yet**: the runs at the paper's scale take hours and are not stored. The quick
-# profile shows the first few percent of training, which is too little to rank the agents.
+# Without target networks, Bundles do learn faster and more stably than MLPs of their size, on both
+# environments. The bioclock clearly helps in one case of four. The paper's account of the replay
+# buffer does not hold: the swings in reward do not follow its length, and a larger one helps.
 # ```
 #
 # An agent's data changes as it improves, so reinforcement learning is continual learning whether
 # we like it or not. Deep agents usually lean on two crutches: a replay buffer, and a slowly moving
 # target network. {cite:t}`cao2019` removes them, and argues in his Fig. 4 that a network that forgets
-# less can stand without.
+# less can stand without. The text describes the runs at the paper's scale; the quick profile draws
+# only their first few percent, which is too little to rank the agents.
 
 # %% tags=["parameters", "hide-cell"]
 profile = "quick"  # or "paper"
@@ -30,9 +31,10 @@ began = None  # set by `cllib run`
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
 import numpy as np
+import torch
 
 from cllib.experiments.regression import count_parameters
-from cllib.experiments.reinforcement_learning import AGENTS, drawdown
+from cllib.experiments.reinforcement_learning import AGENTS, drawdown, rising_phase
 from cllib.ideas.agents import DDPG, DQL, TimeAwareNetwork
 from cllib.outside import film
 from cllib.outside.figures import GREY, MODELS, band, legend_below, smooth
@@ -134,7 +136,7 @@ for name, run in stored.items():
 table(("Test reward", "Mean", "Best", "Fall below its best", "Last 500", "Ends above 200"), rows)
 
 # %% [markdown]
-# C12 holds. Over its last 500 episodes the Bundle scores {glue:text}`lander_bundle`, and the MLP
+# **C12 holds.** Over its last 500 episodes the Bundle scores {glue:text}`lander_bundle`, and the MLP
 # {glue:text}`lander_mlp`. The difference is not in what they can find: each network's *best* test is
 # about equally good, and well past 200. But every batch overwrites some of what the last one taught,
 # and the MLP falls further back. Nor is the Bundle immune: few of its seeds stay above 200. With
@@ -183,6 +185,59 @@ study.show(
 )
 
 # %% [markdown]
+# In the stored runs the MLPs fall into two groups: those that learn, and those that *freeze*. A frozen
+# actor pushes with full torque, the same way in every state. Its output tanh is saturated, so no
+# gradient reaches it. We count them from the stored final weights, on 1,000 random states.
+
+# %% tags=["hide-input"]
+angle, speed, step = torch.rand(3, 1000, generator=torch.Generator().manual_seed(0))
+angle = 2 * np.pi * angle
+states = torch.stack([angle.cos(), angle.sin(), 16 * speed - 8, 200 * step], dim=1)
+
+
+def frozen(run):
+    torques = [run.config.restore(weights)(states)[:, 0].detach() for weights in run["weights"]]
+    return np.array([abs(torque.mean().item()) > 0.99 for torque in torques])
+
+
+pendulum, rows = study.stored("pendulum"), []
+for buffer in ("small", "large"):
+    rises = []
+    for name in AGENTS:
+        run = pendulum[f"{buffer}.{name}"]
+        rewards, stuck = run["testing"], frozen(run)
+        columns = rewards.mean(1), rewards[~stuck, -40:].mean(1), drawdown(rewards[~stuck])
+        label = f"{MODELS[name]['label']}, {buffer} buffer"
+        rows.append((label, stuck.sum(), *(spread(c, ".0f") for c in columns)))
+        rises += map(rising_phase, rewards[~stuck])
+    swings = [rise for rise in rises if rise < 200]  # a curve with no swing rises all its length
+    quote(f"swinging_{buffer}", f"{len(swings)} of {len(rises)}")
+    quote(f"rise_{buffer}", np.median(swings) * run.config.test_every, ".0f")
+table(
+    ("Test reward", "Frozen, of 10", "Mean", "Last 200, unfrozen", "Fall below its best, unfrozen"),
+    rows,
+)
+for name, key in {"wide": "small.mlp", "narrow": "narrow", "bundle": "small.bundle"}.items():
+    quote(f"early_{name}", pendulum[key]["testing"][:, :60].mean(), ".0f")
+
+# %% [markdown]
+# **C13 holds, and freezing is much of the reason.** No Bundle ends frozen. An MLP that escapes ends
+# about as well as a Bundle, but gets there later. We suspected the MLP's width, since Adam moves
+# a sum of 860 units further in a step than one of 222, and added an MLP as narrow as the Bundle. It
+# does no better. Over the first 300 episodes it averages {glue:text}`early_narrow`, the wide MLP
+# {glue:text}`early_wide` and the Bundle {glue:text}`early_bundle`. All agents have Table 1's learning
+# rate, and we have not tested whether a smaller one would save the MLPs.
+#
+# **C15 fails, because many curves do not cycle.** The Bundle with a bioclock rises once and stays.
+# Looking afterwards at the unfrozen curves alone, {glue:text}`swinging_small` do swing with the small
+# buffer. Their median rise lasts {glue:text}`rise_small` episodes, and the buffer holds 100, just as
+# the paper says. But with a buffer ten times as long, the {glue:text}`swinging_large` that swing rise
+# for {glue:text}`rise_large` episodes, not ten times as many. So the match looks like chance, helped
+# by our smoothing over 50 episodes, which hides shorter swings.
+#
+# **C16 fails: the large buffer helps, and helps the MLPs most.** A few more of them escape, and
+# those that do end higher. We see no sign that it is better to forget.
+#
 # ## What can a clock add?
 #
 # Two cautions apply to any gain from the bioclock. First, the paper keeps the parameter count fixed,
@@ -191,12 +246,15 @@ study.show(
 # has not ended in any physical sense, so we bootstrap through a time-out, and then the best policy
 # has no use for $t$. A clock can still help the *learning*, by giving early and late states
 # different inputs so that they interfere less. If that is all, a plain $t / t_{max}$ input should do
-# as well, and the paper profile includes that control on Pendulum.
+# as well, so we ran that control for 300 episodes of Pendulum.
+#
+# **C14 is inconclusive.** The clock clearly helps only the Bundle on Pendulum, whose swings it
+# removes. On LunarLander it changes nothing that ten seeds can see, and the MLP's gain on Pendulum is
+# lost in the chance of freezing. The bioclock is ahead of the plain input, but within the noise.
 #
 # ## Verdicts
 #
-# The rule for each claim is in `cllib/experiments/reinforcement_learning.py`.
-# `cllib run reinforcement_learning --profile paper` trains the runs and fills these in.
+# These come from the stored runs at the paper's scale, whichever profile drew the figures above.
 
 # %% tags=["hide-input"]
 study.verdicts()

@@ -22,6 +22,7 @@ from cllib.experiments.spaced_repetition import Spaced, fit_decay
 from cllib.runs.results import Project
 from cllib.runs.worker import advance, opening, opens_with
 from cllib.training.classifiers import ConvNet
+from cllib.training.devices import has_bfloat16
 from cllib.training.seeds import draw, seeded
 
 DIGITS = Permuted(
@@ -72,6 +73,15 @@ def test_cuda_agrees_with_the_cpu(name):
     part = advance(SMALL[name], [0], "cuda", seconds=0)
     found = advance(SMALL[name], [0], "cuda", part.checkpoint).arrays["opening"]
     assert_allclose(found, opening(SMALL[name], [0]), rtol=0.02)
+
+
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="needs a CPU with bfloat16")
+def test_bfloat16_opens_in_float32_and_then_learns():
+    full = replace(DIGITS, network="conv", epochs=6, batch=25, lr=0.15, schedule="hyperbolic")
+    exact, halved = (advance(c, [0]).arrays for c in (full, replace(full, bfloat16=True)))
+    assert_array_equal(halved["opening"], exact["opening"])
+    assert not np.array_equal(halved["change"], exact["change"])
+    assert halved["accuracy"].max() > 0.3  # chance is 0.1
 
 
 @pytest.mark.parametrize(("model", "hidden"), [("bundle", 16), ("mlp", 323)])

@@ -85,13 +85,13 @@ def quick() -> Plan:
     )
 
 
-def paper(filters: int = 16, conv_seeds: int = 3, two_task_seeds: int = 5) -> Plan:
+def paper(filters: int = 16, conv_seeds: int = 3) -> Plan:
     base = Permuted(network="conv", width=filters)
     conv = four_tasks(base, CONV_RATES) | two_tasks(base, CONV_RATES, ("penalty",))
     del conv["four.direct"]
+    mlp = four_tasks(Permuted(), MLP_RATES) | two_tasks_and_depths(Permuted(), MLP_RATES, DEPTHS)
     return (
-        named("mlp", four_tasks(Permuted(), MLP_RATES), 10)
-        | named("mlp", two_tasks_and_depths(Permuted(), MLP_RATES, DEPTHS), two_task_seeds)
+        named("mlp", mlp, 10)
         | named("conv", conv, conv_seeds)
         | {"batchnorm": Run(replace(base, tasks=2, epochs=2, lr=0.3), 1)}
     )
@@ -192,7 +192,7 @@ def _a_after_b(runs: Runs, name: str, number: int = 0) -> np.ndarray:
 
 def _stiff(runs: Runs) -> list[Measure]:
     kept = _a_after_b(runs, "stiff.penalty")
-    plain = _a_after_b(runs, "four.plain")[: len(kept)]  # it may have more seeds
+    plain = _a_after_b(runs, "four.plain")
     return [
         Measure("A after B, points over plain SGD", kept - plain, above=10),
         Measure("A after B, %", kept, above=70),
@@ -251,7 +251,7 @@ def _claim(id: str, figure: str, text: str, measure: Any) -> Claim:
 
 CHAPTER = Chapter(
     "permuted_mnist",
-    {"quick": quick, "paper": paper, "full": partial(paper, 128, 10, 10), "search": search},
+    {"quick": quick, "paper": paper, "full": partial(paper, 128, 10), "search": search},
     [
         _claim(
             "K3",

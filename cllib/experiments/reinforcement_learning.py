@@ -52,9 +52,7 @@ def paper() -> Plan:
 
 
 def _rewards(runs: Runs, place: str) -> dict[str, np.ndarray]:
-    """Each agent's test rewards, on the seeds that all four have."""
-    found = {name: runs[f"{place}.{name}"]["testing"] for name in AGENTS}
-    return {name: rewards[: min(map(len, found.values()))] for name, rewards in found.items()}
+    return {name: runs[f"{place}.{name}"]["testing"] for name in AGENTS}
 
 
 def area(rewards: np.ndarray) -> np.ndarray:
@@ -80,21 +78,13 @@ def _bundles_win(runs: Runs, place: str, label: str) -> list[Measure]:
     ]
 
 
-def _on_lander(runs: Runs) -> list[Measure]:
-    bundle, mlp = (runs[f"lander.{model}"]["testing"] for model in ("bundle", "mlp"))
-    what = f"the pair without clocks, on {len(mlp)} seeds"
-    return [
-        *_bundles_win(runs, "lander", ""),
-        Measure(f"mean test reward, {what}", area(bundle) - area(mlp)),
-        Measure(f"mean fall, {what}", drawdown(bundle) - drawdown(mlp)),
-    ]
-
-
 def _on_pendulum(runs: Runs) -> list[Measure]:
+    narrow = runs["pendulum.narrow"]["testing"]
+    bundle = runs["pendulum.small.bundle"]["testing"][:, : narrow.shape[1]]
     return [
-        m
-        for size in ("small", "large")
-        for m in _bundles_win(runs, f"pendulum.{size}", f", {size} buffer")
+        *_bundles_win(runs, "pendulum.small", ", small buffer"),
+        *_bundles_win(runs, "pendulum.large", ", large buffer"),
+        Measure("early test reward, Bundle less an MLP as narrow", area(bundle - narrow)),
     ]
 
 
@@ -167,8 +157,7 @@ CHAPTER = Chapter(
             "C12",
             "Cao 4a",
             "On LunarLander, Bundles learn faster and more stably.",
-            _on_lander,
-            {"": "reduced: 5 seeds for the paper's 10"},
+            lambda runs: _bundles_win(runs, "lander", ""),
         ),
         Claim(
             "C13", "Cao 4b, 4d", "On Pendulum, Bundles learn faster and more stably.", _on_pendulum
@@ -188,5 +177,4 @@ CHAPTER = Chapter(
         ),
     ],
     compared=("model", "clock"),
-    unstored=("pendulum",),
 )

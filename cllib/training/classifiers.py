@@ -23,7 +23,8 @@ class SqueezeAndExcite(nn.Module):
         self.squeeze, self.excite = nn.Linear(channels, squeezed), nn.Linear(squeezed, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        gate = torch.sigmoid(self.excite(torch.relu(self.squeeze(x.mean((2, 3))))))
+        means = nn.functional.avg_pool2d(x, x.shape[2:]).flatten(1)  # faster than `mean` on a CPU
+        gate = torch.sigmoid(self.excite(torch.relu(self.squeeze(means))))
         return x * gate[:, :, None, None]
 
 
