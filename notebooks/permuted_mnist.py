@@ -354,10 +354,10 @@ quote("conv_lost", learned - kept, ".0f")
 quote("conv_regained", renormalised - kept, ".0f")
 
 # %% [markdown]
-# BatchNorm's statistics are not the culprit. In the MNIST run, task A loses {glue:text}`conv_lost`
+# In the MNIST run BatchNorm's statistics are not the culprit. Task A loses {glue:text}`conv_lost`
 # points within two epochs of task B, and its own statistics give back {glue:text}`conv_regained`. The
-# rest went with the weights. This is one short run, so it does not show what the share would be
-# after 23 epochs, or under a rate that decays.
+# rest went with the weights. That is one short run at a constant rate. A rate that decays moves the
+# weights less, which may leave the statistics a larger share.
 #
 # ## Verdicts
 #
