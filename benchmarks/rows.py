@@ -18,9 +18,11 @@ from benchmarks import peers, plain
 from cllib import BundleLinear, Cascade
 from cllib.experiments import load_chapter
 from cllib.experiments.arena import Arena
+from cllib.experiments.permuted_mnist import CONV
 from cllib.experiments.permuted_training import Permuted
 from cllib.experiments.regression import count_parameters
 from cllib.experiments.reinforcement_learning import AGENTS
+from cllib.kernels.operator import plain_pytorch
 from cllib.runs.worker import advance, opening
 from cllib.training.classifiers import ConvNet, mlp
 from cllib.training.datasets import load_images
@@ -183,15 +185,17 @@ def permuted(device):
 
 
 def convolutional(device):
-    """100 batches; cllib's are those of its own training loop."""
-    images, count = load_images("mnist"), 100
-    model = ConvNet(images.shape, 16, 10)
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    batches = list(zip(images.train_x.split(100), images.train_y.split(100), strict=True))[:count]
+    """50 batches; cllib's are those of its own training loop."""
+    images, count, settings = load_images("mnist"), 50, replace(CONV, tasks=2)
+    batches = list(zip(*(t.split(CONV.batch)[:count] for t in images[:2]), strict=True))
 
-    def theirs():
+    def theirs(layout, halved):
+        model = ConvNet(images.shape, CONV.width, 10).to(memory_format=layout)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
         for x, y in batches:
-            plain.step(optimizer, (model(x).softmax(1) - torch.eye(10)[y]).square().sum(1).mean())
+            with plain_pytorch(), torch.autocast("cpu", torch.bfloat16, halved):
+                scores = model(x).float()
+            plain.step(optimizer, (scores.softmax(1) - torch.eye(10)[y]).square().sum(1).mean())
 
     stamps = []
 
@@ -202,14 +206,19 @@ def convolutional(device):
 
     with mock.patch.multiple(Progress, record=record, in_opening=False):
         try:
-            advance(Permuted(network="conv", width=16, tasks=2), [0], device)
+            advance(settings, [0], device)
         except StopIteration:
             ours = stamps[-1] - stamps[5]
-    halved = has_bfloat16(torch.device(device))
-    work = f"Convolutional network, 16 filters, {'bfloat16' if halved else 'float32 (no bfloat16)'}"
-    products = 3 * 100 * count * 9 * 16 * (784 * (1 + 5 * 16) + 196 * 3 * 16)
-    target, limit = (2, None) if halved else (None, products * multiply_add())  # a float32 peak
-    yield Row(work, "plain float32", ours, timed(theirs), target, limit)
+    # Winograd's 36 products for a patch of 4x4 pixels: five layers of 49 patches, three of 16.
+    products = count * CONV.batch * 16 * (2 * 9 * 784 + 3 * 36 * 16 * (5 * 49 + 3 * 16))
+    halved = has_bfloat16(torch.device("cpu"))
+    baselines = {
+        "plain": partial(theirs, torch.contiguous_format, False),
+        f"channels last{', bfloat16' * halved}": partial(theirs, torch.channels_last, halved),
+    }
+    for name, baseline in baselines.items():
+        work = "Convolutional network, 16 filters"
+        yield Row(work, name, ours, timed(baseline), 2, products * multiply_add())
 
 
 def start_up(device):

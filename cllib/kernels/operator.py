@@ -1,6 +1,6 @@
 """The one autograd operator behind which the kernels sit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,9 +37,8 @@ def is_eager() -> bool:
     )
 
 
-def serves(x: Tensor, parameters: Sequence[Tensor]) -> bool:
-    """Whether a kernel can take this call: ordinary float32 tensors on the CPU, that fit."""
-    first = parameters[0].shape
+def are_ordinary(x: Tensor, parameters: Iterable[Tensor]) -> bool:
+    """Whether kernels may stand in for PyTorch here: ordinary float32 tensors on the CPU."""
     return (
         _enabled
         and is_eager()
@@ -47,9 +46,17 @@ def serves(x: Tensor, parameters: Sequence[Tensor]) -> bool:
         and type(x) is Tensor
         and x.layout == torch.strided
         and x.numel() > 0
+        and all(t.is_cpu and t.dtype is torch.float32 for t in (x, *parameters))
+    )
+
+
+def serves(x: Tensor, parameters: Sequence[Tensor]) -> bool:
+    """Whether a `Kernel` can take this call: ordinary tensors, that fit."""
+    first = parameters[0].shape
+    return (
+        are_ordinary(x, parameters)
         and x.shape[-1] == first[-1]
         and (len(first) == 2 or (x.ndim == 3 and len(x) == first[0]))
-        and all(t.is_cpu and t.dtype is torch.float32 for t in (x, *parameters))
     )
 
 

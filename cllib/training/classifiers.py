@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from cllib.kernels import FILTERS
+from cllib.kernels.operator import are_ordinary
+
 
 def mlp(pixels: int, width: int, classes: int) -> nn.Sequential:
     """Two hidden layers of ReLU units."""
@@ -49,6 +52,15 @@ class ConvNet(nn.Module):
         self.head = nn.Linear(2 * filters, classes, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        maps = self.blocks(x.reshape(-1, 1, *self.shape) - 0.5)
-        scores = self.head(torch.cat([maps.amax((2, 3)), maps.mean((2, 3))], dim=1))
+        images = x.reshape(-1, 1, *self.shape) - 0.5
+        weights = list(self.blocks.parameters())
+        if len(weights[0]) == FILTERS and not x.requires_grad and are_ordinary(images, weights[:1]):
+            from cllib.kernels.convolutions import pooled_features  # Numba is slow to import
+
+            norms = [layer for layer in self.blocks if isinstance(layer, nn.BatchNorm2d)]
+            features = pooled_features(images, weights, norms)
+        else:
+            maps = self.blocks(images)
+            features = torch.cat([maps.amax((2, 3)), maps.mean((2, 3))], dim=1)
+        scores = self.head(features)
         return scores.reshape(*x.shape[:-1], -1)
