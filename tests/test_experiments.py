@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from benchmarks import plain
 from cllib.experiments import CHAPTERS, load_chapter
 from cllib.experiments import permuted_mnist as kappel
+from cllib.experiments.base import is_under
 from cllib.experiments.capacity import Memorise
 from cllib.experiments.cascade_bayes_proof import Langevin
 from cllib.experiments.claims import INCONCLUSIVE, REFUTED, REPRODUCED, Measure, verdict
@@ -22,6 +23,7 @@ from cllib.experiments.spaced_repetition import Spaced, fit_decay
 from cllib.runs.results import Project
 from cllib.runs.worker import advance, opening, opens_with
 from cllib.training.classifiers import ConvNet
+from cllib.training.datasets import load_images
 from cllib.training.devices import has_bfloat16
 from cllib.training.seeds import draw, seeded
 
@@ -43,6 +45,9 @@ SMALL = {
     ),
     "direct": replace(DIGITS, pull="direct", schedule="hyperbolic"),
     "conv": replace(DIGITS, network="conv", width=2, epochs=1, lr=0.1),
+    "conv_kernels": replace(
+        DIGITS, network="conv", width=16, epochs=1, lr=0.1, pull="penalty", c_after=(0.5, 1)
+    ),
 }
 
 
@@ -58,7 +63,7 @@ def test_pausing_at_every_step_changes_nothing(name):
         assert_array_equal(part.arrays[key], values, key)
 
 
-@pytest.mark.parametrize("name", [name for name in SMALL if name != "conv"])
+@pytest.mark.parametrize("name", [name for name in SMALL if "conv" not in name])
 def test_a_seed_does_not_depend_on_its_batch(name):
     together, alone = advance(SMALL[name], [3, 1, 4]).arrays, advance(SMALL[name], [4]).arrays
     shared = alone["opening"].shape[1]
@@ -106,6 +111,11 @@ def test_the_control_is_the_cascade_without_its_pull():
     assert not opens_with(SMALL["direct"], [0], opening(control, [0]))
 
 
+def test_a_convolutional_opening_still_tells_rates_apart():
+    settings = SMALL["conv_kernels"]
+    assert not opens_with(replace(settings, lr=1.1 * settings.lr), [0], opening(settings, [0]))
+
+
 def test_the_papers_parameter_counts():
     plan = load_chapter("capacity").plan("paper")
     names = "curve.bundle curve.mlp sizes.bundle.4 sizes.bundle.24 sizes.mlp.4 sizes.mlp.24"
@@ -126,15 +136,32 @@ def test_every_claim_is_there_once():
     assert sorted(ids) == sorted([f"C{n}" for n in range(1, 20)] + [f"K{n}" for n in range(1, 13)])
 
 
-@pytest.mark.parametrize("arm", kappel.MLP_RATES)
-def test_the_rates_are_the_best_of_the_stored_search(arm):
-    project, plan = (
-        Project(Path(__file__).parents[1]),
-        load_chapter("permuted_mnist").plan("search"),
-    )
-    tried = [project.result(run, own=False) for name, run in plan.items() if f".{arm}." in name]
-    best = max(tried, key=lambda run: kappel.matrix(run)[0, -1].mean()).config
-    assert replace(best, **kappel.MLP_RATES[arm]) == best
+def searched(name):
+    """The configs that were tried under a name, and their mean final accuracies."""
+    project, plan = Project(Path(__file__).parents[1]), kappel.search()
+    runs = [project.result(run, own=False) for key, run in plan.items() if is_under(key, name)]
+    return [run.config for run in runs], np.array([kappel.matrix(r)[0, -1].mean() for r in runs])
+
+
+@pytest.mark.parametrize("network", ["mlp", "conv"])
+def test_the_rates_are_the_best_of_the_stored_search(network):
+    for arm, rates in {"mlp": kappel.MLP_RATES, "conv": kappel.CONV_RATES}[network].items():
+        tried, scores = searched(f"{network}.{arm}")
+        if network == "conv" and arm in ("none", "penalty"):
+            scores = searched("conv.none")[1] + searched("conv.penalty")[1]
+        best = tried[scores.argmax()]
+        assert replace(best, **rates) == best
+
+
+def test_a_later_first_seed_only_renumbers_the_seeds():
+    assert_array_equal(opening(replace(DIGITS, first_seed=100), [1]), opening(DIGITS, [101]))
+
+
+def test_thinning_leaves_the_ends_of_tasks_alone():
+    whole, thin = (advance(replace(DIGITS, thinning=n), [0]).arrays["accuracy"] for n in (1, 5))
+    assert_array_equal(thin[:, 1::2], whole[:, 1::2])
+    right = thin[0, 0, 0] * len(load_images("digits").test_y[::5])
+    assert right == pytest.approx(round(right)) and not np.array_equal(thin, whole)
 
 
 def test_verdicts():

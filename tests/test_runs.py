@@ -17,10 +17,12 @@ from cllib.experiments.control import QLearning
 from cllib.experiments.permuted_training import Permuted
 from cllib.ideas import bundle
 from cllib.kernels.operator import plain_pytorch
+from cllib.kernels.winograd import FROM_TAPS
+from cllib.runs.jobs import Job
 from cllib.runs.schedule import Resources, fresh_start, publish, train
 from cllib.runs.store import Record, address
 from cllib.runs.verify import verify
-from cllib.runs.worker import advance, opening, opens_with
+from cllib.runs.worker import Slice, advance, opening, opens_with
 from cllib.training.progress import Progress
 
 TINY = Run(Memorise(hidden=4, epochs=5), 2)
@@ -152,6 +154,21 @@ def test_a_killed_run_resumes_to_the_same_numbers(project, monkeypatch):
     monkeypatch.setattr("cllib.runs.schedule.advance", lambda *a: calls.append(a) or advance(*a))
     assert_unbroken(trained(project, LANDER), LANDER)
     assert calls[0][3], "it began again, and not from the checkpoint"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_checkpoint_made_without_kernels_is_resumed(project, monkeypatch):
+    run = Run(Permuted("digits", "conv", 16, tasks=2, epochs=1), 1)
+    job, checkpoint = Job(project, "run", run, [0], "cpu", None), None
+    with plain_pytorch():
+        for _ in range(3):
+            checkpoint = advance(run.config, [0], "cpu", checkpoint, seconds=0).checkpoint
+    job.accept(Slice(0.1, checkpoint))
+    job.release()
+    # The two ways differ by more than the tolerance only on larger images, so exaggerate.
+    monkeypatch.setattr("cllib.kernels.convolutions.FROM_TAPS", FROM_TAPS[::-1])
+    job.resume()
+    assert job.checkpoint == checkpoint
 
 
 def test_a_second_process_waits_for_the_first(project, monkeypatch):

@@ -58,6 +58,10 @@ class Config:
         """The updates whose losses are kept: few enough that rounding errors have not grown."""
         return 40
 
+    def rounding_growth(self) -> float:
+        """The factor by which one update of the opening may amplify rounding errors."""
+        return 1.0
+
 
 class Run(NamedTuple):
     config: Config

@@ -13,6 +13,7 @@ from cllib.experiments.permuted_training import Permuted, Pull, branch
 PULLS: tuple[Pull, ...] = get_args(Pull)
 DEPTHS = (1, 2, 3, 5, 7)
 AFTER = (0.5, 0.95, 1.0)  # c after the switch: Fig. 5's control, Fig. 7 and Fig. 8
+CONV = Permuted(network="conv", width=16, batch=200, thinning=5)
 
 Rates = dict[str, dict[str, Any]]  # for plain SGD, plain Adam, and each pull under Eq. 15
 # The best of the "search" profile, which a test checks.
@@ -23,13 +24,13 @@ MLP_RATES: Rates = {
     "penalty": {"lr": 0.6, "coupling": 0.5},
     "direct": {"lr": 0.6, "coupling": 1e-5},
 }
-# Not searched.
+# Here "none" and "penalty" take the rate that is best for the two together, so that the pull is all
+# that tells them apart.
 CONV_RATES: Rates = {
     "plain": {"lr": 0.03},
-    "adam": {"lr": 1e-4},
-    "none": {"lr": 0.3},
-    "penalty": {"lr": 0.3, "coupling": 0.5},
-    "direct": {"lr": 0.3, "coupling": 1e-4},
+    "adam": {"lr": 3e-4},
+    "none": {"lr": 1.0},
+    "penalty": {"lr": 1.0, "coupling": 0.5},
 }
 QUICK_RATES: Rates = {
     "plain": {"lr": 0.3},
@@ -42,7 +43,9 @@ QUICK_RATES: Rates = {
 
 def four_tasks(base: Permuted, rates: Rates) -> dict[str, Permuted]:
     decaying = {
-        f"four.{p}": replace(base, schedule="hyperbolic", pull=p, **rates[p]) for p in PULLS
+        f"four.{pull}": replace(base, schedule="hyperbolic", pull=pull, **rates[pull])
+        for pull in PULLS
+        if pull in rates
     }
     return {"four.plain": replace(base, **rates["plain"]), **decaying}
 
@@ -68,6 +71,10 @@ def two_tasks_and_depths(
     }
 
 
+def convolutional(base: Permuted, rates: Rates) -> dict[str, Permuted]:
+    return four_tasks(base, rates) | two_tasks(base, rates, ("penalty",))
+
+
 def named(prefix: str, configs: dict[str, Permuted], seeds: int) -> Plan:
     return {f"{prefix}.{name}": Run(settings, seeds) for name, settings in configs.items()}
 
@@ -79,31 +86,32 @@ def quick() -> Plan:
         if name.startswith(("stiff", "depth")):  # so few steps would learn nothing at c = 0.95
             runs[name] = replace(runs[name], lr=8.0)
     base = replace(base, network="conv", width=8, tasks=2, epochs=4)
-    conv = four_tasks(base, CONV_RATES | {"plain": {"lr": 0.15}})
-    return named("mlp", runs, 3) | named(
-        "conv", {k: conv[k] for k in ("four.plain", "four.penalty")}, 2
-    )
+    conv = convolutional(base, CONV_RATES | {"plain": {"lr": 0.15}, "adam": {"lr": 3e-3}})
+    return named("mlp", runs, 3) | named("conv", conv, 2)
 
 
 def paper(filters: int = 16, conv_seeds: int = 3) -> Plan:
-    base = Permuted(network="conv", width=filters)
-    conv = four_tasks(base, CONV_RATES) | two_tasks(base, CONV_RATES, ("penalty",))
-    del conv["four.direct"]
+    conv = convolutional(replace(CONV, width=filters), CONV_RATES)
     mlp = four_tasks(Permuted(), MLP_RATES) | two_tasks_and_depths(Permuted(), MLP_RATES, DEPTHS)
-    return (
-        named("mlp", mlp, 10)
-        | named("conv", conv, conv_seeds)
-        | {"batchnorm": Run(replace(base, tasks=2, epochs=2, lr=0.3), 1)}
-    )
+    return named("mlp", mlp, 10) | named("conv", conv, conv_seeds)
 
 
 def search() -> Plan:
     """Validation runs: as many for each cascade as for each SGD baseline."""
+    return {
+        f"{network}.{arm}.{i}": Run(settings, 1)
+        for network, grids in (("mlp", _mlp_grids()), ("conv", _conv_grids()))
+        for arm, grid in grids.items()
+        for i, settings in enumerate(grid)
+    }
+
+
+def _mlp_grids() -> dict[str, list[Permuted]]:
     base = Permuted(validation=True)
     decaying = replace(base, schedule="hyperbolic")
     rates = 0.02, 0.05, 0.1, 0.3, 0.6, 1.0
     pulled = (0.05, 1e-5), (0.05, 1e-4), (0.1, 1e-5), (0.1, 1e-4), (0.3, 1e-5), (0.6, 1e-5)
-    grids = {
+    return {
         "none": [replace(decaying, lr=lr) for lr in rates],
         "direct": [replace(decaying, pull="direct", lr=lr, coupling=g) for lr, g in pulled],
         # Near the largest stable coupling, which gives the averaged penalty the most force.
@@ -111,7 +119,18 @@ def search() -> Plan:
         "plain": [replace(base, lr=lr) for lr in (0.002, 0.003, 0.006, 0.01)],
         "adam": [replace(base, optimizer="adam", lr=lr) for lr in (3e-6, 1e-5, 3e-5)],
     }
-    return {f"mlp.{arm}.{i}": Run(c, 1) for arm, grid in grids.items() for i, c in enumerate(grid)}
+
+
+def _conv_grids() -> dict[str, list[Permuted]]:
+    base = replace(CONV, epochs=3, validation=True, first_seed=100)
+    decaying, rates = replace(base, schedule="hyperbolic"), (0.01, 0.03, 0.1, 0.3, 1.0)
+    adam = replace(base, optimizer="adam", pull="penalty", coupling=0.5, c=0.95, c_after=(0.95,))
+    return {
+        "plain": [replace(base, lr=lr) for lr in (0.001, 0.003, 0.01, 0.03, 0.1)],
+        "none": [replace(decaying, lr=lr) for lr in rates],
+        "penalty": [replace(decaying, pull="penalty", lr=lr, coupling=0.5) for lr in rates],
+        "adam": [replace(adam, lr=lr) for lr in (1e-5, 3e-5, 1e-4, 3e-4, 1e-3)],
+    }
 
 
 def curves(run: Any, number: int = 0) -> np.ndarray:
@@ -186,13 +205,13 @@ def _growing_gap(runs: Runs) -> list[Measure]:
     ]
 
 
-def _a_after_b(runs: Runs, name: str, number: int = 0) -> np.ndarray:
+def a_after_b(runs: Runs, name: str, number: int = 0) -> np.ndarray:
     return matrix(runs[name], number)[:, 1, 0]
 
 
 def _stiff(runs: Runs) -> list[Measure]:
-    kept = _a_after_b(runs, "stiff.penalty")
-    plain = _a_after_b(runs, "four.plain")
+    kept = a_after_b(runs, "stiff.penalty")
+    plain = a_after_b(runs, "four.plain")
     return [
         Measure("A after B, points over plain SGD", kept - plain, above=10),
         Measure("A after B, %", kept, above=70),
@@ -201,23 +220,23 @@ def _stiff(runs: Runs) -> list[Measure]:
 
 
 def _insensitive(runs: Runs) -> list[Measure]:
-    gap = _a_after_b(runs, "step.penalty") - _a_after_b(runs, "stiff.penalty")
+    gap = a_after_b(runs, "step.penalty") - a_after_b(runs, "stiff.penalty")
     measures = [Measure("A after B, c = 0.5 less c = 0.95, points", gap, above=-3)]
     if depths := [name for name in runs if name.startswith("depth.")]:
-        kept = np.stack([_a_after_b(runs, name) for name in (*depths, "stiff.penalty")])
+        kept = np.stack([a_after_b(runs, name) for name in (*depths, "stiff.penalty")])
         measures.append(Measure("range of A after B over depths, points", np.ptp(kept, 0), below=3))
     return measures
 
 
 def _adam(runs: Runs) -> list[Measure]:
-    kept = _a_after_b(runs, "adam.penalty")
+    kept = a_after_b(runs, "adam.penalty")
     measures = [
         Measure(
-            "A after B, Adam less SGD, points", kept - _a_after_b(runs, "stiff.penalty"), below=0
+            "A after B, Adam less SGD, points", kept - a_after_b(runs, "stiff.penalty"), below=0
         )
     ]
     if "adam.none" in runs:
-        gain = kept - _a_after_b(runs, "adam.none")
+        gain = kept - a_after_b(runs, "adam.none")
         measures.append(Measure("A after B under Adam, points over no cascade", gain, below=3))
     return measures
 
@@ -299,5 +318,4 @@ CHAPTER = Chapter(
         _claim("K11", "8", "With c = 1 after the switch, B is not learned and A is kept.", _frozen),
     ],
     compared=("network", "optimizer", "pull", "schedule", "c", "c_after", "validation"),
-    unstored=("conv",),
 )

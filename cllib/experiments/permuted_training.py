@@ -14,6 +14,7 @@ from cllib.errors import UsageError
 from cllib.experiments.base import Config, Count, Fraction, Logs, Positive, config
 from cllib.ideas.cascade import Cascade, hyperbolic_schedule, logarithmic_schedule, step_schedule
 from cllib.ideas.diffusion import Chain
+from cllib.kernels import FILTERS
 from cllib.training.classifiers import ConvNet, mlp
 from cllib.training.datasets import Images, load_images
 from cllib.training.devices import has_bfloat16
@@ -48,8 +49,10 @@ class Permuted(Config):
     depth: int = 13
     coupling: float = 1e-3
     ratio: float = 2.0
-    bfloat16: bool = True  # for convolutions, where the hardware has it
+    bfloat16: bool = True  # for convolutions, where it is faster
     validation: bool = False  # test on held-out training images, and only as a task ends
+    thinning: Count = 1  # within a task, test on one image in so many
+    first_seed: Annotated[int, Field(ge=0)] = 0  # so that a search can avoid the reported seeds
 
     def __post_init__(self) -> None:
         Chain(self.depth, self.coupling, self.ratio)
@@ -72,6 +75,7 @@ class Permuted(Config):
         return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def train(self, seeds: Sequence[int], progress: Progress, device: torch.device) -> Logs:
+        seeds = [self.first_seed + seed for seed in seeds]
         images = load_images(self.dataset)
         images = (images.for_validation() if self.validation else images).to(device)
         tasks = PermutedTasks(images, self.tasks, seeds)
@@ -80,11 +84,16 @@ class Permuted(Config):
         optimizer: Any = inner(model.parameters(), self.lr, fused=True)
         if self.pull != "none":
             optimizer = Cascade(optimizer, self.depth, self.coupling, self.ratio, pull=self.pull)
-        halved = self.network == "conv" and self.bfloat16 and has_bfloat16(device)
+        fused = self.width == FILTERS and device.type == "cpu"  # in float32, and faster still
+        halved = self.network == "conv" and self.bfloat16 and has_bfloat16(device) and not fused
         one_hot = torch.eye(images.classes, device=device)
 
         def update(x: Tensor, labels: Tensor, c: float) -> Tensor:
-            with torch.autocast(device.type, torch.bfloat16, halved and not progress.in_opening):
+            needs_error = c < 1 or self.pull != "penalty"  # at c = 1 Eq. 13 is the penalty alone
+            with (
+                torch.autocast(device.type, torch.bfloat16, halved and not progress.in_opening),
+                torch.set_grad_enabled(needs_error),
+            ):
                 scores = model(x)
             error = (scores.float().softmax(-1) - one_hot[labels]).square().sum(-1).mean(-1)
             # Eq. 13 averages over one seed's weights, so it is averaged over seeds and then summed.
@@ -124,7 +133,8 @@ class Permuted(Config):
         return shared + [(epoch, branch) for branch in range(len(self.c_after)) for epoch in later]
 
     def seconds(self) -> float:
-        epoch = self.width * 5e-3 if self.network == "mlp" else 20 + self.width**2 * 0.25
+        convolving = 15 if self.width == FILTERS else 20 + self.width**2 * 0.25
+        epoch = self.width * 5e-3 if self.network == "mlp" else convolving
         return len(self.timeline()) * epoch * (0.02 if self.dataset == "digits" else 1)
 
     def group(self) -> int:
@@ -132,6 +142,10 @@ class Permuted(Config):
 
     def opening_length(self) -> int:
         return super().opening_length() if self.network == "mlp" else 6
+
+    def rounding_growth(self) -> float:
+        # A flat background crosses a ReLU's threshold all at once, and BatchNorm magnifies that.
+        return 1.0 if self.network == "mlp" else 5.0
 
 
 class _Observer:
@@ -155,7 +169,9 @@ class _Observer:
         begun, end = epoch // epochs + 1, entry // epochs
         if (epoch + 1) % epochs:
             if not self.settings.validation:
-                log["accuracy"][:, entry, :begun] = self._accuracies(self.model, begun)
+                log["accuracy"][:, entry, :begun] = self._accuracies(
+                    self.model, begun, self.settings.thinning
+                )
             return
         log["accuracy"][:, entry] = self._accuracies(self.model, self.settings.tasks)
         pairs = zip(
@@ -172,9 +188,11 @@ class _Observer:
         layers = [m for m in self.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
         return [m.weight.detach().reshape(len(self.tasks.seeds), -1).clone() for m in layers]
 
-    def _accuracies(self, model: nn.Module, count: int) -> Tensor:
+    def _accuracies(self, model: nn.Module, count: int, thinning: int = 1) -> Tensor:
         model.eval()
-        found = torch.stack([self.tasks.accuracy(model, task) for task in range(count)], dim=1)
+        found = torch.stack(
+            [self.tasks.accuracy(model, task, thinning=thinning) for task in range(count)], dim=1
+        )
         model.train()
         return found
 

@@ -92,7 +92,11 @@ class Job:
         ):
             warnings.warn(f"{self._file} is not a readable checkpoint; restarting", stacklevel=2)
             return
-        if losses.size and not opens_with(self.run.config, self.seeds, losses):
+        # It may have been trained without kernels, and PyTorch's BatchNorm rounds more coarsely.
+        matches = (
+            opens_with(self.run.config, self.seeds, losses, plain) for plain in (False, True)
+        )
+        if losses.size and not any(matches):
             warnings.warn(f"the code has changed since {self._file}; restarting", stacklevel=2)
             return
         self.checkpoint = data

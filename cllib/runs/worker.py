@@ -6,7 +6,7 @@ import platform
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from cllib.experiments.base import Arrays, Config
+from cllib.kernels.operator import plain_pytorch
 from cllib.training.devices import choose_device
 from cllib.training.progress import OpeningDone, Paused, Progress
 
@@ -80,28 +81,31 @@ def advance(
     return Slice(1.0, None, arrays | {"opening": progress.opening().numpy()}, meta)
 
 
-def opening(config: Config, seeds: Sequence[int]) -> np.ndarray:
-    """The losses of the first updates (seeds, updates), trained now."""
+def opening(config: Config, seeds: Sequence[int], plain: bool = False) -> np.ndarray:
+    """The losses of the first updates (seeds, updates), trained now. `plain` skips kernels."""
     progress = Progress(config.opening_length(), opening_only=True)
-    with _one_thread(), suppress(OpeningDone):
+    with _one_thread(), plain_pytorch() if plain else nullcontext(), suppress(OpeningDone):
         config.train(seeds, progress, torch.device("cpu"))
     return progress.opening().numpy()
 
 
-def opens_with(config: Config, seeds: Sequence[int], stored: np.ndarray) -> bool:
+def opens_with(
+    config: Config, seeds: Sequence[int], stored: np.ndarray, plain: bool = False
+) -> bool:
     """Whether today's code gives these first losses, but for another machine's rounding."""
     length = stored.shape[1]
-    now = opening(config, seeds)[:, :length]
+    now = opening(config, seeds, plain)[:, :length]
     if now.shape != stored.shape:
         return False
     # The tolerance follows how far the loss moves, since some losses start almost flat.
-    tolerance = 1e-3 * np.ptp(np.nan_to_num(stored, posinf=0), axis=1, keepdims=True)
+    span = np.ptp(np.nan_to_num(stored, posinf=0), axis=1, keepdims=True)
+    tolerance = 1e-3 * span * config.rounding_growth() ** np.arange(length)
     if np.allclose(now, stored, 1e-5, tolerance, equal_nan=True):
         return True
     if (lr := getattr(config, "lr", None)) is None:
         return False
     # An unstable run amplifies rounding. A tiny nudge to its rate shows from when, and how much.
-    nudged = opening(replace(config, lr=lr * (1 + 1e-4)), seeds)[:, :length]  # type: ignore[call-arg]
+    nudged = opening(replace(config, lr=lr * (1 + 1e-4)), seeds, plain)[:, :length]  # type: ignore[call-arg]
     drift = np.maximum.accumulate(np.nan_to_num(abs(nudged - now), posinf=0), axis=1)
     return np.allclose(now, stored, 1e-5, tolerance + 10 * drift, equal_nan=True)
 

@@ -37,13 +37,16 @@ class PermutedTasks:
         return self._permute(task, x), self.images.train_y[rows]
 
     @torch.no_grad()
-    def accuracy(self, model: Callable[[Tensor], Tensor], task: int, batch: int = 500) -> Tensor:
+    def accuracy(
+        self, model: Callable[[Tensor], Tensor], task: int, batch: int = 500, thinning: int = 1
+    ) -> Tensor:
         """Each seed's test accuracy on one task; NaN where the model has diverged."""
         right = torch.zeros(len(self.seeds), device=self.device)
-        for x, y in zip(*(t.split(batch) for t in self.images[2:4]), strict=True):
+        images, labels = self.images.test_x[::thinning], self.images.test_y[::thinning]
+        for x, y in zip(images.split(batch), labels.split(batch), strict=True):
             scores = model(self._permute(task, x.expand(len(self.seeds), -1, -1)))
             right += (scores.argmax(-1) == y).sum(-1) + 0 * scores.sum((-2, -1))
-        return right / len(self.images.test_y)
+        return right / len(labels)
 
     def _permute(self, task: int, x: Tensor) -> Tensor:
         return x.gather(-1, self.orders[task, :, None].expand_as(x)) if task else x
