@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PROFILE ?= published
+PROFILE ?= paper
 BIN := .venv/bin
 
 .PHONY: book test lab bench

@@ -10,10 +10,10 @@
 # # Permuted MNIST
 #
 # ```{admonition} In short
-# On an MLP, the cascade does nothing that learning-rate decay does not. As the paper trains it, it
-# is decay under another name; with the direct pull of its theory, it is worse. Decay itself is a
-# strong baseline here. The paper's convolutional network has not been run at full scale. In a short
-# run it forgets almost everything, and BatchNorm's statistics explain little of that.
+# The cascade does nothing that learning-rate decay does not. As the paper trains it, it is decay
+# under another name; with the direct pull of its theory, it is worse. On an MLP, decay is a strong
+# baseline. On the paper's convolutional network, with 16 filters for its 128, task A is lost with or
+# without the cascade, and BatchNorm's statistics explain little of that.
 # ```
 #
 # {cite:t}`kappel2021` test the cascade on four tasks, A to D. Each is the same set of digits with
@@ -49,7 +49,7 @@ from cllib.training import metrics
 study = Study("permuted_mnist", profile, seeds, parameters, fresh, began)
 ARMS = {
     "plain": {"label": "Plain SGD", "color": GREY},
-    "adam": {"label": "Plain Adam", "color": ORANGE},
+    "adam": {"label": "Adam", "color": ORANGE},
     "none": {"label": "Decay alone", "color": RED, "linestyle": "--"},
     "penalty": {"label": "Cascade, Eq. 13", "color": BLUE},
     "direct": {"label": "Cascade, Eq. 2", "color": GREEN},
@@ -83,6 +83,46 @@ def draw_tasks(panels, columns=2, height=2.2):
         ax.label_outer()
     legend_below(figure, axes.flat[0])
     return figure
+
+
+def draw_search(search, ax):
+    for arm in ("plain", "adam", "penalty", "direct", "none"):
+        if tried := [run for name, run in search.items() if name.startswith(arm)]:
+            scores = [metrics.mean_accuracy(kappel.matrix(run))[0] for run in tried]
+            style = ARMS[arm] | {"linestyle": "", "marker": "x" if arm == "none" else "o"}
+            ax.plot([run.config.lr for run in tried], scores, **style)
+    ax.set(xscale="log", xlabel="learning rate")
+
+
+def draw_changes(four):
+    figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.5))
+    layers = np.arange(1, four["plain"]["change"].shape[2] + 1)
+    for arm in ("plain", "penalty", "direct", "none"):
+        if arm in four:
+            band(left, layers, four[arm]["change"][:, -1], marker="o", **ARMS[arm])
+    saved = kappel.saving({f"four.{arm}": run for arm, run in four.items()})
+    band(right, layers, saved[:, 1], marker="o", label="after the second task", color=COLOURS[3])
+    band(right, layers, saved[:, -1], marker="s", label="after the last task", color=COLOURS[4])
+    ticks = layers[:: 1 + len(layers) // 8]
+    left.set(
+        title="Fig. 3. Change since task A",
+        xlabel="layer",
+        ylabel="mean absolute change",
+        xticks=ticks,
+    )
+    right.set(title="Fig. 10. Plain SGD less Eq. 13", xlabel="layer", xticks=ticks)
+    right.legend()
+    legend_below(figure, left)
+    return figure
+
+
+def two_task_panels(runs):
+    return {
+        "Fig. 5. c = 0.95": (runs["stiff.penalty"], 0),
+        "Fig. 6. c = 0.95 with Adam": (runs["adam.penalty"], 0),
+        "Fig. 7. c from 0.5 to 0.95": (runs["step.penalty"], 1),
+        "Fig. 8. c from 0.5 to 1": (runs["step.penalty"], 2),
+    }
 
 
 def summary(runs):
@@ -132,7 +172,8 @@ source(Cascade.loss)
 # the pull is negligible, that is just SGD with a learning rate that falls as $1 / (1 + t)$.
 #
 # So beside each cascade we run **decay alone**: the same $c$, and no cascade. We run both forms of
-# the cascade too. The network is a 784-100-100-10 MLP unless a figure says otherwise. The text
+# the cascade too. We start with a 784-100-100-10 MLP, which is cheap enough for every control, and
+# then turn to the paper's own network. The text
 # describes the runs on MNIST; the quick profile draws the same figures from 8×8 digits.
 #
 # ## Four tasks
@@ -171,23 +212,21 @@ summary(four)
 # fiftieth task would find it nearly frozen.
 #
 # The paper gives no rates. We chose each method's by its mean final accuracy on held-out training
-# images, from one seed for each setting. That seed is also the first of the ten reported above.
+# images, from one seed for each setting. On the MLP that seed is also the first of the ten reported
+# above. The convolutional trials have a seed of their own, and 3 epochs a task in place of 23.
 
 # %% tags=["hide-input"]
-search = study.stored("mlp", profile="search")
-figure, ax = plt.subplots(figsize=(6.5, 3.2))
-for arm in ("plain", "adam", "penalty", "direct", "none"):
-    tried = [run for name, run in search.items() if name.startswith(arm)]
-    scores = [metrics.mean_accuracy(kappel.matrix(run))[0] for run in tried]
-    style = ARMS[arm] | {"linestyle": "", "marker": "x" if arm == "none" else "o"}
-    ax.plot([run.config.lr for run in tried], scores, **style)
-ax.set(xscale="log", xlabel="learning rate", ylabel="mean validation accuracy (%)")
-legend_below(figure, ax, columns=3)
+figure, axes = plt.subplots(1, 2, figsize=(7.5, 3.4))
+for ax, (network, title) in zip(axes, {"mlp": "MLP", "conv": "Convolutional"}.items(), strict=True):
+    draw_search(study.stored(network, profile="search"), ax)
+    ax.set_title(title)
+axes[0].set_ylabel("mean validation accuracy (%)")
+legend_below(figure, axes[0], columns=3)
 study.show(
     figure,
     "search",
-    "The search. Where Eq. 2 has two points at one rate, the lower is the stronger coupling.",
-    search.values(),
+    "The search. Where Eq. 2 has two points at one rate, the lower is the stronger coupling. Adam is plain on the MLP; on the convolutional network it has the cascade of Fig. 6.",
+    study.stored(profile="search").values(),
     profile="search",
 )
 
@@ -208,24 +247,8 @@ interactive.accuracy_matrices(
 # The paper explains its gain by smaller changes in the weights after task A.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
-figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.5))
-layers = np.arange(1, four["plain"]["change"].shape[2] + 1)
-for arm in ("plain", "penalty", "direct", "none"):
-    band(left, layers, four[arm]["change"][:, -1], marker="o", **ARMS[arm])
-saved = kappel.saving({f"four.{arm}": run for arm, run in four.items()})
-band(right, layers, saved[:, 1], marker="o", label="after the second task", color=COLOURS[3])
-band(right, layers, saved[:, -1], marker="s", label="after the last task", color=COLOURS[4])
-left.set(
-    title="Fig. 3. Change since task A",
-    xlabel="layer",
-    ylabel="mean absolute change",
-    xticks=layers,
-)
-right.set(title="Fig. 10. Plain SGD less Eq. 13", xlabel="layer", xticks=layers)
-right.legend()
-legend_below(figure, left)
 study.show(
-    figure,
+    draw_changes(four),
     "fig3",
     "Kappel's Fig. 3 and 10: how far each layer's weights have moved since the end of task A. Bands are one standard deviation.",
     four.values(),
@@ -234,7 +257,7 @@ study.show(
 # %% [markdown]
 # The weights move just as far with Eq. 13 as with decay alone. Whether that is less than with plain
 # SGD depends on SGD's rate. It is in the quick profile, but on MNIST the search gives plain SGD so
-# small a rate that some of its layers move less than the cascade's, and K5 fails.
+# small a rate that some of its layers move less than the cascade's, and K5 fails here.
 #
 # ## Two tasks, and other schedules
 #
@@ -248,16 +271,11 @@ runs = study.train("mlp")
 stored = study.stored("mlp")
 for group, branch in {"stiff": 0, "step": 1, "adam": 0}.items():
     for arm in ("penalty", "none"):
-        kept = kappel.matrix(stored[f"{group}.{arm}"], branch)[:, 1, 0]
+        kept = kappel.a_after_b(stored, f"{group}.{arm}", branch)
         quote(f"{group}_{arm}", kept.mean(), ".1f")
 
 # %% tags=["hide-input", "nbval-ignore-output"]
-panels = {
-    "Fig. 5. c = 0.95": (runs["stiff.penalty"], 0),
-    "Fig. 6. c = 0.95 with Adam": (runs["adam.penalty"], 0),
-    "Fig. 7. c from 0.5 to 0.95": (runs["step.penalty"], 1),
-    "Fig. 8. c from 0.5 to 1": (runs["step.penalty"], 2),
-}
+panels = two_task_panels(runs)
 study.show(
     draw_tasks(panels),
     "fig5to8",
@@ -270,7 +288,7 @@ study.show(
 # $c = 0.95$, task A ends at {glue:text}`stiff_penalty`% with the cascade and at
 # {glue:text}`stiff_none`% without it. With the step in $c$ the two are {glue:text}`step_penalty`% and
 # {glue:text}`step_none`%: the step is a tenfold cut in the learning rate, made at just the right
-# moment. So K7 and K10 fail. The paper blames Adam for losing the cascade's benefit (K9). Adam does
+# moment. So K7 and K10 fail on the MLP. The paper blames Adam for losing the cascade's benefit (K9). Adam does
 # cancel a constant factor $1 - c$, so at one rate it would look like a loss. At its own tuned rate it
 # keeps {glue:text}`adam_penalty`%, about as much as SGD, and under neither is there a benefit to lose.
 #
@@ -319,52 +337,108 @@ study.show(
 #
 # The paper uses a convolutional network: three blocks of three convolutions, each block followed by
 # BatchNorm and squeeze-and-excitation, and then *global* pooling. That suits permuted pixels badly,
-# since it looks for local patterns and discards where they were. It also has a memory that no
-# cascade protects: BatchNorm's running statistics, which follow the current task within a few
-# batches. To measure their share of the forgetting, we test task A once more after estimating those
-# statistics afresh from task A's images, with every weight untouched.
+# since it looks for local patterns and discards where they were. We give it 16 filters for the
+# paper's 128, and 3 seeds for its 10; `--profile full` runs the paper's size.
 
 # %%
-conv = study.train("conv.four")
+conv = study.train("conv")
+
+# %% tags=["remove-cell"]
+stored = study.stored("conv")
+for arm in ("plain", "penalty", "none"):
+    accuracy = kappel.matrix(stored[f"four.{arm}"]).mean(0)
+    quote(f"conv_{arm}_after_b", accuracy[1, 0], ".0f")
+learned, *_, kept = kappel.matrix(stored["four.plain"]).mean(0)[:, 0]
+quote("conv_learned", learned, ".1f")
+quote("conv_kept", kept, ".0f")
+trials = study.stored("conv", profile="search")
+quote("conv_best_trial", max(kappel.a_after_b(trials, name)[0] for name in trials), ".0f")
+for group, branch in {"stiff": 0, "step": 1, "adam": 0}.items():
+    quote(f"conv_{group}", kappel.a_after_b(stored, f"{group}.penalty", branch).mean(), ".0f")
+before, after = kappel.matrix(stored["step.penalty"], 2).mean(0)[:, 0]
+quote("conv_frozen", before - after, ".1f")
 
 # %% tags=["hide-input", "nbval-ignore-output"]
-figure = draw_tasks({titles[arm]: (conv[arm], 0) for arm in ("plain", "penalty")}, height=2.5)
-filters = conv["plain"].config.width
+conv_four = {arm: conv[f"four.{arm}"] for arm in ("plain", "penalty", "none")}
+network = f"on the convolutional network, with {conv_four['plain'].config.width} filters"
 study.show(
-    figure,
+    draw_tasks({titles[arm]: (run, 0) for arm, run in conv_four.items()}, columns=3),
     "conv",
-    f"Kappel's Fig. 2 on the convolutional network, with {filters} filters for the paper's 128.",
-    conv.values(),
+    f"Kappel's Fig. 2 and 9 {network}. Bands are one standard deviation.",
+    conv_four.values(),
+)
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+summary(conv_four)
+
+# %% [markdown]
+# The paper's collapse is real on this network (K3): plain SGD learns task A to
+# {glue:text}`conv_learned`% and ends with {glue:text}`conv_kept`%. Its cure is not (K4). After task B
+# the cascade keeps {glue:text}`conv_penalty_after_b`% of A, where the paper has over 80%, and decay
+# alone keeps {glue:text}`conv_none_after_b`%. Three seeds cannot tell those two apart, and chance is 10%.
+#
+# Could another rate do it? The search is a rough guide here: from a rate of 0.03 up, the scores under
+# Eq. 15 differ by little more than noise. Eq. 13 and decay alone share the rate with the best score for
+# the two together, which is the largest that we tried, so that only the pull tells them apart. But
+# no trial of any method, at rates a hundredfold apart, kept more than {glue:text}`conv_best_trial`% of
+# A after B. What we cannot rule out is that 128 filters leave room that 16 do not.
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+study.show(
+    draw_changes(conv_four),
+    "conv_fig3",
+    f"Kappel's Fig. 3 and 10 {network}. Each block is three convolutions and the two layers of its gate; layer 16 is the output. Bands are one standard deviation.",
+    conv_four.values(),
 )
 
 # %% [markdown]
-# The table sets those runs beside a stored one on MNIST: plain SGD at an untuned rate, 16 filters,
-# two tasks of two epochs each, and one seed.
+# The end layers move most, as the paper says. On average the gap to plain SGD widens with more tasks,
+# and some layers move more with the cascade than without, but three seeds settle neither K5 nor K6.
+# What the cascade does save, decay alone saves too, and it buys no memory of task A.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
-short = study.stored()["batchnorm"]
-rows, drawn = [], {f"{ARMS[arm]['label']}, as above": run for arm, run in conv.items()}
-for label, run in (drawn | {"Plain SGD on MNIST": short}).items():
-    columns = *kappel.matrix(run)[:, [0, -1], 0].T, 100 * run["renormalised"][:, -1]
-    rows.append((label, *(f"{values.mean():.1f}" for values in columns)))
-table(("Task A (%)", "Just learned", "At the end", "At the end, with A's own statistics"), rows)
-learned, kept = kappel.matrix(short)[:, :, 0].mean(0)
-renormalised = 100 * short["renormalised"][:, -1].mean()
-quote("conv_lost", learned - kept, ".0f")
-quote("conv_regained", renormalised - kept, ".0f")
+panels = two_task_panels(conv)
+study.show(
+    draw_tasks(panels),
+    "conv_fig5to8",
+    f"Kappel's Fig. 5-8 {network}. Bands are one standard deviation.",
+    [run for run, _ in panels.values()],
+)
 
 # %% [markdown]
-# In the MNIST run BatchNorm's statistics are not the culprit. Task A loses {glue:text}`conv_lost`
-# points within two epochs of task B, and its own statistics give back {glue:text}`conv_regained`. The
-# rest went with the weights. That is one short run at a constant rate. A rate that decays moves the
-# weights less, which may leave the statistics a larger share.
+# Two tasks go no better. Task A ends at {glue:text}`conv_stiff`% with $c = 0.95$, against the paper's
+# 70% (K7), and at {glue:text}`conv_step`% with the step in $c$, against its 90% (K10). Adam keeps
+# {glue:text}`conv_adam`%. K8 and K9 compare these runs with one another, and so say little here: there is
+# no benefit for a smaller $c$, or for Adam, to lose.
+#
+# ### BatchNorm's share
+#
+# This network has a memory that no cascade protects: BatchNorm's running statistics, which follow
+# the current task within a few dozen batches. To measure their share of the forgetting, we test task A
+# once more after estimating those statistics afresh from its images, with every weight untouched.
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+rows = []
+for title, (run, branch) in ({titles[a]: (r, 0) for a, r in conv_four.items()} | panels).items():
+    learned, *_, kept = kappel.matrix(run, branch)[:, :, 0].T
+    regained = kappel.renormalised(run, branch)[:, -1] - kept
+    rows.append((title, spread(learned - kept, ".1f"), spread(regained, ".1f")))
+table(("Task A, in points", "Lost by the end", "Given back by its own statistics"), rows)
+
+# %% [markdown]
+# The statistics are not the culprit. Wherever the weights learn task B, most of task A goes with them,
+# and its own statistics bring back little or none. The last row isolates the statistics: with $c = 1$
+# the weights all but stand still, and on MNIST task A loses {glue:text}`conv_frozen` points, more on some
+# seeds than on others, and gets them all back. That loss is why K11, which holds on the MLP, is not
+# confirmed here.
 #
 # ## Verdicts
 #
 # These come from the stored runs on the whole of MNIST, whichever profile drew the figures above.
-# All are for the MLP, with 10 seeds.
-# Eq. 13, which the paper trained with, decides. Where a claim credits the cascade, it must also beat
-# the same schedule without one by a point.
+# Each claim is judged on both networks, and the convolutional one, which comes first, gives the verdict.
+# With 3 seeds its intervals are wide. Eq. 13, which the paper trained with, decides. Where a claim
+# credits the cascade, it must also beat the same schedule without one by a point; on the
+# convolutional network that control was run for K4 alone.
 
 # %% tags=["hide-input"]
 study.verdicts()
@@ -393,5 +467,5 @@ study.verdicts()
 study.openings(
     four
     | {name: runs[name] for name in ("adam.direct", "adam.penalty")}
-    | {"conv": conv["penalty"]}
+    | {"conv": conv_four["penalty"]}
 )

@@ -4,6 +4,7 @@ import doctest
 import importlib
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import jupytext
@@ -62,11 +63,17 @@ def test_imports_go_one_way():
 
 
 @pytest.mark.parametrize("name", CHAPTERS)
-def test_the_published_profile_takes_every_stored_run_and_trains_no_long_one(name):
-    chapter, project = load_chapter(name), Project(ROOT)
-    paper, published = chapter.plan("paper"), chapter.plan("published")
-    stored = {key: run for key, run in paper.items() if project.result(run, own=False)}
-    assert stored.items() <= published.items() <= stored.items() | chapter.plan("quick").items()
+def test_every_run_of_the_paper_profile_is_stored(name):
+    plan, project = load_chapter(name).plan("paper"), Project(ROOT)
+    assert not [key for key, run in plan.items() if not project.result(run, own=False)]
+
+
+def test_the_published_profile_takes_quick_runs_for_unstored_ones():
+    chapter = load_chapter("permuted_mnist")
+    assert chapter.plan("published") == chapter.plan("paper")
+    draft = replace(chapter, unstored=("conv",)).plan("published")
+    assert draft["conv.four.plain"] == chapter.plan("quick")["conv.four.plain"]
+    assert draft["mlp.four.plain"] == chapter.plan("paper")["mlp.four.plain"]
 
 
 def test_a_film_has_a_panel_for_each_agent():

@@ -27,7 +27,7 @@ class Quiet(SimpleHTTPRequestHandler):
 def html(tmp_path_factory):
     root = tmp_path_factory.mktemp("book")
     no_mnist = os.environ | {"CLLIB_DATA": str(root / "nothing")}
-    for command in ("init .", "run --profile published", "book"):
+    for command in ("init .", "run --profile paper", "book"):
         cllib = [Path(sys.executable).with_name("cllib"), *command.split()]
         subprocess.run(cllib, cwd=root, env=no_mnist, check=True)
     return root / "_build" / "html"

@@ -39,6 +39,12 @@ QUICK_RATES: Rates = {
     "penalty": {"lr": 1.0, "coupling": 0.5},
     "direct": {"lr": 1.0, "coupling": 0.005},
 }
+QUICK_CONV_RATES: Rates = {
+    "plain": {"lr": 0.15},
+    "adam": {"lr": 3e-3},
+    "none": {"lr": 0.3},
+    "penalty": {"lr": 0.3, "coupling": 0.5},
+}
 
 
 def four_tasks(base: Permuted, rates: Rates) -> dict[str, Permuted]:
@@ -86,8 +92,9 @@ def quick() -> Plan:
         if name.startswith(("stiff", "depth")):  # so few steps would learn nothing at c = 0.95
             runs[name] = replace(runs[name], lr=8.0)
     base = replace(base, network="conv", width=8, tasks=2, epochs=4)
-    conv = convolutional(base, CONV_RATES | {"plain": {"lr": 0.15}, "adam": {"lr": 3e-3}})
-    return named("mlp", runs, 3) | named("conv", conv, 2)
+    conv = convolutional(base, QUICK_CONV_RATES)
+    conv["stiff.penalty"] = replace(conv["stiff.penalty"], lr=3.0)
+    return named("mlp", runs, 3) | named("conv", conv, 1)
 
 
 def paper(filters: int = 16, conv_seeds: int = 3) -> Plan:
@@ -141,6 +148,11 @@ def curves(run: Any, number: int = 0) -> np.ndarray:
 def matrix(run: Any, number: int = 0) -> np.ndarray:
     """One branch's accuracy matrix (seeds, task just learned, task tested), in percent."""
     return 100 * curves(run, number)[:, run.config.epochs - 1 :: run.config.epochs]
+
+
+def renormalised(run: Any, number: int = 0) -> np.ndarray:
+    """Task A's accuracy with BatchNorm's statistics from task A (seeds, task), in percent."""
+    return 100 * branch(run["renormalised"], number, len(run.config.c_after), 1)
 
 
 def _controls(runs: Runs, group: str, number: int = 0) -> list[Measure]:
@@ -262,7 +274,7 @@ def _frozen(runs: Runs) -> list[Measure]:
 
 def _claim(id: str, figure: str, text: str, measure: Any) -> Claim:
     scales = {
-        "conv": "reduced: 16 filters for 128, and 3 seeds",
+        "conv": "reduced: the convolutional network, with 16 filters for 128",
         "mlp": "reduced: a 784-100-100-10 MLP for the convolutional network",
     }
     return Claim(id, f"Kappel {figure}", text, measure, scales)
