@@ -103,7 +103,8 @@ class Study:
         self.figures[name] = figure
         display(figure, metadata={"image/png": {"alt": caption}})
         plt.close(figure)
-        say(f"*{caption}*" + self._provenance(list(runs), data, profile))
+        distinct = {run.config: run for run in runs}  # two panels may show branches of one run
+        say(f"*{caption}*" + self._provenance(list(distinct.values()), data, profile))
 
     def export(self, name: str, path: str | Path) -> None:
         """Save a figure that was shown as .png, .svg or .pdf, or its numbers as .csv."""
