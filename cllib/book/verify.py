@@ -8,7 +8,6 @@ from cllib.book import format1
 from cllib.book.catalogue import rebuild
 from cllib.book.chapters import CHAPTERS, load_chapter
 from cllib.continual.sources import OWN_DATA
-from cllib.continual.trial import Trial
 from cllib.errors import UsageError
 from cllib.runs import checks
 from cllib.runs.experiment import Experiment
@@ -46,8 +45,9 @@ def verify(
                 seeds = [] if experiment in opened else seeds[:1]
             opened.add(experiment)
             # A search repeats a reported run's code hundreds of times, at other rates.
-            is_search = isinstance(experiment, Trial) and experiment.stream.validation
-            suffices = is_search and not every_seed and "miniature" in record.meta
+            suffices = (
+                experiment.is_tuning_trial() and not every_seed and "miniature" in record.meta
+            )
             yield _status(experiment, record, seeds, openings and not suffices), label
 
 

@@ -153,6 +153,9 @@ class Trial(Experiment):
     def needs_download(self) -> bool:
         return not self.stream.source.is_at_hand()
 
+    def is_tuning_trial(self) -> bool:
+        return self.stream.validation
+
     def group(self) -> int:
         return 1 if self.method.sees(self.stream).is_mixed else self.method.group()
 

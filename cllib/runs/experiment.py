@@ -81,6 +81,9 @@ class Experiment:
     def needs_download(self) -> bool:
         return False
 
+    def is_tuning_trial(self) -> bool:
+        return False
+
     def group(self) -> int:
         """The most seeds that train as one batched model."""
         return 20

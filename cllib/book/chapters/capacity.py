@@ -20,13 +20,13 @@ from cllib.book.chapters.regression import (
 )
 from cllib.book.claims import Claim, Measure, Runs, under
 from cllib.book.plans import Chapter
+from cllib.book.sweeps import Reseedable
 from cllib.ideas.adam import Adam
 from cllib.ideas.networks import Model
 from cllib.kernels.operator import plain_pytorch
 from cllib.runs.experiment import (
     Arrays,
     Count,
-    Experiment,
     Fraction,
     Logs,
     Plan,
@@ -45,7 +45,7 @@ CLUSTERS, CLUSTER_SPREAD = 10, 0.5
 
 
 @validated
-class Memorise(Experiment):
+class Memorise(Reseedable):
     """Fit fixed pairs offline. The defaults are the paper's Bundle of Fig. 2a."""
 
     name = "memorise"
@@ -77,6 +77,7 @@ class Memorise(Experiment):
         return rng.permuted(np.tile(np.arange(self.samples), (BLOCK, 1)), axis=1)
 
     def train(self, seeds: Sequence[int], progress: Progress, device: torch.device) -> Logs:
+        seeds = self.shifted(seeds)
         pairs = draw(seeds, self.pairs, "pairs", device=device)
         model = stack(self.network, seeds).to(device)
         optimizer = Adam(model.parameters(), self.lr)
@@ -112,6 +113,7 @@ class EpochCost(Memorise):
     timings = ("seconds",)
 
     def train(self, seeds: Sequence[int], progress: Progress, device: torch.device) -> Logs:
+        seeds = self.shifted(seeds)
         pairs = draw(seeds, self.pairs, "pairs")[0]
         model = seeded(self.network, seeds[0])
         optimizer = torch.optim.Adam(model.parameters(), self.lr)

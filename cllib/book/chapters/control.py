@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from cllib.book.sweeps import Reseedable
 from cllib.continual.agents.algorithms import Algorithm, DeepQLearning, DeterministicPolicyGradient
 from cllib.continual.agents.episodes import (
     Episode,
@@ -26,7 +27,6 @@ from cllib.ideas.networks import Model
 from cllib.runs.experiment import (
     Arrays,
     Count,
-    Experiment,
     Fraction,
     Logs,
     NonNegative,
@@ -38,7 +38,7 @@ from cllib.training.seeds import seeded, select, stack
 
 
 @validated
-class Control(Experiment):
+class Control(Reseedable):
     """What the two experiments share. A subclass names the algorithm and its networks."""
 
     env: str
@@ -71,6 +71,7 @@ class Control(Experiment):
         return make_environment(self.env, self.horizon, render_mode)
 
     def train(self, seeds: Sequence[int], progress: Progress, device: torch.device) -> Logs:
+        seeds = self.shifted(seeds)
         arena = Arena(self, seeds, device)
         for _ in progress.steps(arena.fraction_done, arena=arena):
             losses, ended = arena.loop.step()

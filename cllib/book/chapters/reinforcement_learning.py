@@ -8,9 +8,11 @@ import numpy as np
 from cllib.book.chapters.control import PolicyGradient, QLearning
 from cllib.book.claims import Claim, Measure, Runs
 from cllib.book.plans import Chapter
+from cllib.book.sweeps import Sweep, trials_of
 from cllib.ideas.agents import Clock
 from cllib.ideas.networks import Model
 from cllib.runs.experiment import Plan, Run
+from cllib.runs.results import Result
 
 # Table 1's hidden widths, for LunarLander and for Pendulum.
 AGENTS: dict[str, tuple[Model, Clock, int, int]] = {
@@ -50,6 +52,23 @@ def paper() -> Plan:
     narrow = PolicyGradient(model="mlp", clock="none", hidden=AGENTS["bundle"][3], episodes=300)
     runs["pendulum.narrow"] = Run(narrow, 10)
     return runs
+
+
+def sweeps() -> dict[str, Sweep]:
+    """A trial is a quarter or a third of a run, with fewer tests."""
+
+    def score(run: Result) -> np.ndarray:
+        return area(run["testing"])
+
+    found = {}
+    for name in ("mlp", "bundle"):
+        model, clock, for_lander, for_pendulum = AGENTS[name]
+        shared: dict[str, Any] = {"model": model, "clock": clock, "tests": 3}
+        lander = QLearning(hidden=for_lander, episodes=1000, test_every=50, **shared)
+        pendulum = PolicyGradient(hidden=for_pendulum, episodes=300, test_every=10, **shared)
+        found[f"pendulum.{name}"] = Sweep(pendulum, (1.5e-5, 5e-5, 1.5e-4, 5e-4), 3, score)
+        found[f"lander.{name}"] = Sweep(lander, (5e-5, 1.5e-4, 5e-4, 1.5e-3), 2, score)
+    return found
 
 
 def _rewards(runs: Runs, place: str) -> dict[str, np.ndarray]:
@@ -158,7 +177,7 @@ def _large_buffer(runs: Runs) -> list[Measure]:
 
 CHAPTER = Chapter(
     "reinforcement_learning",
-    {"quick": quick, "paper": paper},
+    {"quick": quick, "paper": paper, "search": lambda: trials_of(sweeps())},
     [
         Claim(
             "C12",

@@ -17,13 +17,13 @@ from cllib.book.chapters.regression import (
 )
 from cllib.book.claims import Claim, Measure, Runs
 from cllib.book.plans import Chapter
+from cllib.book.sweeps import Reseedable
 from cllib.ideas.adam import Adam
 from cllib.ideas.bundle import BundleLinear
 from cllib.ideas.networks import Model
 from cllib.runs.experiment import (
     Arrays,
     Count,
-    Experiment,
     Fraction,
     Logs,
     Plan,
@@ -38,7 +38,7 @@ TEST_SAMPLES, PROBES = 200, 10  # for each task: to measure the loss, and to dra
 
 
 @validated
-class Sequential(Experiment):
+class Sequential(Reseedable):
     """The defaults are the paper's Bundle. A pass over all tasks is what the paper calls an epoch.
 
     `second` makes task 2 the negative of task 1: "contradiction" on the same inputs, and
@@ -59,6 +59,7 @@ class Sequential(Experiment):
     second: Literal["independent", "contradiction", "negative"] = "independent"
 
     def train(self, seeds: Sequence[int], progress: Progress, device: torch.device) -> Logs:
+        seeds = self.shifted(seeds)
         tasks = LinearTasks.draw(seeds, self.tasks, device)
         if self.second != "independent":
             tasks.matrices[:, 1] = -tasks.matrices[:, 0]

@@ -13,12 +13,12 @@ from cllib.book.chapters.linear_tasks import LinearTasks
 from cllib.book.chapters.regression import cross_entropy, network, training_step
 from cllib.book.claims import Claim, Measure, Runs
 from cllib.book.plans import Chapter
+from cllib.book.sweeps import Reseedable
 from cllib.ideas.adam import Adam
 from cllib.ideas.networks import Model
 from cllib.runs.experiment import (
     Arrays,
     Count,
-    Experiment,
     Logs,
     Plan,
     Positive,
@@ -37,7 +37,7 @@ CHUNK = 500  # samples tested before asking whether a seed can still be perfect
 
 
 @validated
-class Spaced(Experiment):
+class Spaced(Reseedable):
     """The defaults are the paper's Bundle. Noise is normal inputs with uniform labels."""
 
     name = "spaced"
@@ -53,6 +53,7 @@ class Spaced(Experiment):
     lr: Positive = 1e-3
 
     def train(self, seeds: Sequence[int], progress: Progress, device: torch.device) -> Logs:
+        seeds = self.shifted(seeds)
         (seed,) = seeds
         x, _ = LinearTasks.draw(seeds, self.classes, device).sample(seeds, self.samples, "training")
         x = x.transpose(1, 2).flatten(1, 2)  # the classes take turns
