@@ -67,7 +67,7 @@ class Feed:
         )
         self.timetable = Timetable(stream, train_rows, seeds)
 
-        self._mean, self._spread = 0.0, 1.0
+        self._mean, self._spread = 0.5 if stream.scale == "centred" else 0.0, 1.0
         if stream.scale == "standard":
             self._spread, self._mean = (float(value) for value in torch.std_mean(images.train_x))
         extremes = images.train_x.aminmax() if stream.scale == "none" else (0, 1)
@@ -102,7 +102,7 @@ class Feed:
 
     def _training(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
         numbers, tasks = self.timetable.rows(start, stop)
-        rows = torch.from_numpy(numbers).to(self.device)
+        rows = torch.from_numpy(numbers).to(self.device, non_blocking=True)  # so a GPU never idles
         x = self._train_x.index_select(0, rows.flatten()).unflatten(0, rows.shape)
         if (tasks == tasks[0]).all():
             x = self._change(x, tasks[0])
@@ -129,7 +129,9 @@ class Feed:
 
     def _finish(self, x: Tensor) -> Tensor:
         x = x.squeeze(0).to(self._dtype)
-        return (x - self._mean).div_(self._spread) if self.stream.scale == "standard" else x
+        if self.stream.scale == "standard":
+            return (x - self._mean).div_(self._spread)
+        return x - self._mean if self._mean else x
 
 
 def _rows_by_task(task_of: Tensor | None, count: int, tasks: int, part: str) -> list[np.ndarray]:

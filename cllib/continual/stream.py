@@ -32,8 +32,8 @@ class Stream:
             "returning" at the end; or their lengths are "uneven" (2.5, 0.1 and 0.4 times the usual,
             in turn); or all are "joint" from the start.
         scale: "unit" puts each feature between 0 and 1, whatever its units and despite outliers.
-            "standard" then gives all values together a mean of 0 and a variance of 1. "none"
-            leaves your data as it is.
+            "centred" then subtracts 0.5, and "standard" instead gives all values together a mean
+            of 0 and a variance of 1. "none" leaves your data as it is.
         straddle: Let batches run on across the ends of epochs and tasks, so that not even a short
             batch gives a boundary away.
         most_batches: In an epoch. A larger data set then gets larger batches.
@@ -52,7 +52,7 @@ class Stream:
     epochs: Count = 1
     batch: Count = 100
     order: Order = "sequence"
-    scale: Literal["unit", "standard", "none"] = "unit"
+    scale: Literal["unit", "centred", "standard", "none"] = "unit"
     straddle: bool = False
     most_batches: Count | None = None
     validation: bool = False

@@ -67,6 +67,8 @@ class Trial(Experiment):
             if feed.stream.order != "joint":
                 for visit in visits_ending.get(step, ()):
                     learner.boundary(feed, visit)
+            if step in visits_ending:
+                loss = loss.cpu()  # waits for a GPU, which may be many steps behind
             seconds += (clock() - began) / len(feed.seeds)
             progress.record(loss.reshape(-1))
 

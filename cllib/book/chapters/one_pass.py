@@ -31,14 +31,14 @@ PERMUTED = replace(SPLIT, change="permuted", tasks=10)
 HUNDRED = replace(PERMUTED, data=SOURCES["mnist_in_small"], tasks=100)
 FULL_HUNDRED = replace(HUNDRED, data=SOURCES["mnist_thinly_tested"])
 
-# Each rival's one tuned setting, and the four values that it tries on every stream.
+# Each rival's one tuned setting, and the six values that it tries on every stream.
 TRIED: dict[str, tuple[str, list[float]]] = {
-    "owm": ("alpha", [0.03, 0.3, 3.0, 30.0]),
-    "routed": ("lr", [0.01, 0.1, 0.3, 0.6]),
-    "lda": ("shrinkage", [0.01, 0.1, 0.5, 0.8]),
-    "ridge": ("sharpness", [0.07, 0.2, 0.7, 2.0]),
-    "replay": ("lr", [0.03, 0.1, 0.3, 0.6]),
-    "neighbours": ("neighbours", [1, 4, 12, 36]),
+    "owm": ("alpha", [0.003, 0.03, 0.3, 3.0, 30.0, 300.0]),
+    "routed": ("lr", [0.001, 0.01, 0.1, 0.3, 0.6, 1.0]),
+    "lda": ("shrinkage", [0.001, 0.01, 0.1, 0.3, 0.5, 0.8]),
+    "ridge": ("sharpness", [0.007, 0.02, 0.07, 0.2, 0.7, 2.0]),
+    "replay": ("lr", [0.03, 0.1, 0.2, 0.3, 0.6, 1.0]),
+    "neighbours": ("neighbours", [1, 2, 4, 7, 12, 36]),
 }
 
 

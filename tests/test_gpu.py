@@ -1,4 +1,4 @@
-"""Everything that can run on a GPU, on a stand-in for one. See `stand_in.py`."""
+"""Everything that can run on a GPU: on CUDA if it is there, or else on `stand_in.py`."""
 
 import math
 from functools import partial
@@ -19,15 +19,18 @@ from cllib.runs import checks, worker
 from cllib.training.devices import graphed
 from cllib.training.progress import Paused, Progress
 
-DEVICE = stand_in.NAME
+IS_REAL = torch.cuda.is_available()
+DEVICE = "cuda" if IS_REAL else stand_in.NAME
+needs_the_stand_in = pytest.mark.skipif(IS_REAL, reason="a real GPU takes the stand-in's place")
 
 
 @pytest.fixture(scope="module")
 def with_device():
     """Calls a function in a process that has the device, and in a new one if that has crashed."""
-    if not stand_in.IS_POSSIBLE:
+    if not IS_REAL and not stand_in.IS_POSSIBLE:
         pytest.skip("this PyTorch is too old for a backend written in Python")
-    process = partial(get_reusable_executor, 1, timeout=600, initializer=stand_in.install)
+    install = None if IS_REAL else stand_in.install
+    process = partial(get_reusable_executor, 1, timeout=600, initializer=install)
     yield lambda function, *args, **kwargs: process().submit(function, *args, **kwargs).result()
     process().shutdown(kill_workers=True)
 
@@ -42,6 +45,7 @@ def evaluate(code, recorded=False):
         step(torch.ones(2, device=DEVICE))
 
 
+@needs_the_stand_in
 @pytest.mark.parametrize(
     "code",
     ["x + host", "torch.cat([x, host])", "host[x.long()]", "host.sum().add_(x[0])", "x.numpy()"],
@@ -51,6 +55,7 @@ def test_the_stand_in_refuses_mixed_devices(with_device, code):
         with_device(evaluate, code)
 
 
+@needs_the_stand_in
 @pytest.mark.parametrize(
     "code",
     [
@@ -145,7 +150,7 @@ def test_an_experiment_gives_the_numbers_of_the_cpu(with_device, kind):
     miniature, before = KINDS[kind].miniature(), with_device(replays)
     assert_same(with_device(train, miniature, DEVICE), train(miniature, "cpu"))
     takes_graphs = miniature.name not in ("trial", "kappel", "langevin")
-    assert (with_device(replays) > before) == takes_graphs
+    assert IS_REAL or (with_device(replays) > before) == takes_graphs
 
 
 def test_a_graph_is_recorded_again_when_a_seed_leaves(with_device):
@@ -179,7 +184,7 @@ def test_a_run_on_a_device_stores_the_checks_of_the_cpu(with_device):
     experiment = KINDS["patches"].changed(steps=10)
     record = with_device(advance_with_other_rounding, experiment)
     on_cpu = worker.advance(experiment, [0, 1], "cpu")
-    assert DEVICE in record.meta["hardware"]
+    assert record.meta["hardware"] != on_cpu.meta["hardware"]
     assert record.meta["miniature"] == on_cpu.meta["miniature"]
     np.testing.assert_array_equal(record.arrays["opening"], on_cpu.arrays["opening"])
 

@@ -1,0 +1,55 @@
+"""The search for a set-up that forgets as Kappel's does without a cascade."""
+
+import numpy as np
+
+from cllib import baselines
+from cllib.book.chapters.kappel_trial import KappelTrial
+from cllib.continual.stream import Stream
+from cllib.continual.trial import Trial
+from cllib.continual.tuning import TUNING_SEED, grid
+from cllib.runs.experiment import Plan, Run
+from cllib.runs.results import Result
+
+FOUR_TASKS = Stream("mnist", tasks=4, epochs=23)
+PLAIN = baselines.SGD(loss="squared")
+
+# The paper's accuracy on task A after so many tasks, and how far off a set-up may be, in points.
+BASELINE = {1: (97.9, 1), 2: (60, 10), 4: (14, 10)}
+
+SCALES = "unit", "centred", "standard"
+TRIED = [
+    *grid(scale=SCALES, width=[100, 400], batch=[100], lr=[0.1, 0.3]),
+    *grid(scale=SCALES, width=[100, 400], batch=[400], lr=[0.3, 1.0]),
+]
+
+FILTERS = 16, 48, 128
+
+
+def search() -> Plan:
+    """Plain SGD on validation rows. No trial has a cascade."""
+    base = Trial(FOUR_TASKS, PLAIN, first_seed=TUNING_SEED).changed(validation=True)
+    return {str(n): Run(base.changed(**settings), 5) for n, settings in enumerate(TRIED)}
+
+
+def misses(run: Result) -> np.ndarray:
+    """How far task A is from each of the paper's numbers, in tolerances. Above 1 is a miss."""
+    kept = 100 * run["matrix"][:, :, 0].mean(0)
+    reached = [tasks for tasks in BASELINE if tasks <= len(kept)]
+    return np.array([abs(kept[t - 1] - BASELINE[t][0]) / BASELINE[t][1] for t in reached])
+
+
+def distance(run: Result) -> float:
+    return float(np.linalg.norm(misses(run)))
+
+
+def own_network() -> Plan:
+    """The paper's convolutional network on tasks A and B, up to its full width."""
+    runs = {}
+    for filters in FILTERS:
+        method = PLAIN.changed(network="conv", width=filters, lr=0.03, bfloat16=True)
+        plain = KappelTrial(FOUR_TASKS, method).changed(tasks=2, batch=200)
+        cascade = baselines.Cascade(**method.parameters(), pull="penalty", depth=13, coupling=0.5)
+        runs[f"{filters}.plain"] = Run(plain, 1)
+        runs[f"{filters}.slow"] = Run(plain.changed(lr=0.003), 1)
+        runs[f"{filters}.penalty"] = Run(plain.changed(method=cascade), 1)
+    return runs
