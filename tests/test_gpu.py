@@ -16,6 +16,7 @@ from cllib import baselines
 from cllib.book.chapters import CHAPTERS, load_chapter
 from cllib.continual.trial import Trial
 from cllib.runs import checks, worker
+from cllib.training.datasets import load_images
 from cllib.training.devices import graphed
 from cllib.training.progress import Paused, Progress
 
@@ -235,3 +236,28 @@ def compare_a_model(device):
 
 def test_compare_takes_a_torch_method_on_a_device(with_device):
     assert_same(with_device(compare_a_model, DEVICE), compare_a_model("cpu"))
+
+
+def train_with_precision_sgd(device, dtype):
+    torch.manual_seed(0)
+    convolution = nn.Sequential(nn.Unflatten(1, (1, 8, 8)), nn.Conv2d(1, 8, 4, 4), nn.Flatten(2))
+    attention = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True)
+    model = nn.Sequential(convolution, attention, nn.Flatten(), nn.Linear(32, 10)).to(device, dtype)
+    x, y, *_ = load_images("digits")
+    optimizer, losses = cllib.PrecisionSGD(model), []
+    for rows, labels in zip(x.split(20), y.split(20), strict=True):
+        loss = nn.functional.cross_entropy(model(rows.to(device, dtype)), labels.to(device))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return np.array(losses)
+
+
+@pytest.mark.skipif(not IS_REAL, reason="needs a CUDA device")
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
+def test_precision_sgd_learns_on_cuda_as_on_the_cpu(with_device, dtype):
+    expected = train_with_precision_sgd("cpu", torch.float64)[-20:].mean()
+    found = with_device(train_with_precision_sgd, DEVICE, dtype)
+    assert found[-20:].mean() == pytest.approx(expected, rel=0.2)
+    assert expected < found[0] / 2
