@@ -45,19 +45,19 @@ FAULTS = {
     ),
     "the shuffles repeat after a block of epochs": (
         "capacity",
-        f"{CHAPTERS}/capacity.py",
+        f"{CHAPTERS}/memorise.py",
         "shuffles(epoch // BLOCK)",
         "shuffles(0)",
     ),
     "the rate never decays between passes": (
         "sequential_tasks",
-        f"{CHAPTERS}/sequential_tasks.py",
+        f"{CHAPTERS}/ten_tasks.py",
         "self.decay ** (visit // self.tasks)",
         "1",
     ),
     "the decay trains on data, not on noise": (
         "spaced_repetition",
-        f"{CHAPTERS}/spaced_repetition.py",
+        f"{CHAPTERS}/recall.py",
         "step(on_noise=True)",
         "step(on_noise=False)",
     ),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from cllib.runs.results import Result
 from cllib.training.metrics import mean_interval
 
 REPRODUCED, REFUTED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
+HOLDS_UP = {REPRODUCED: "yes", REFUTED: "no", INCONCLUSIVE: "unclear"}
 Runs = Mapping[str, Result]
 
 
@@ -23,7 +24,7 @@ def under(runs: Runs, prefix: str) -> dict[str, Result]:
 class Measure:
     """A statistic for each seed, and the range in which the claim puts its mean.
 
-    With no range it is a control: shown beside the verdict, but with no part in it.
+    With no range it is context: shown beside the verdict, but with no part in it.
     An `exact` measure is one number from a derivation, with no seeds.
     `paper` is the paper's own value, where its text gives one.
     """
@@ -43,6 +44,10 @@ class Measure:
     def diverged(self) -> int:
         return int((~np.isfinite(self.values)).sum())
 
+    @property
+    def mean(self) -> float:
+        return self.summary()[0]
+
     def summary(self) -> tuple[float, float, float]:
         return (float(self.values),) * 3 if self.exact else mean_interval(self.values)
 
@@ -56,18 +61,34 @@ class Measure:
 def verdict(measures: Sequence[Measure]) -> str:
     """A claim holds if all its parts do, and fails if any does."""
     parts = {measure.verdict() for measure in measures if measure.decides}
-    return next(word for word in (REFUTED, INCONCLUSIVE, REPRODUCED) if word in parts)
+    if REFUTED in parts:
+        return REFUTED
+    return REPRODUCED if parts == {REPRODUCED} else INCONCLUSIVE
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the runs say of a claim.
+
+    `measures` test its sentence at the paper's settings. `control` tests whether the advantage
+    survives a rival that was tuned as hard. `why` is one plain sentence, true of any outcome.
+    """
+
+    measures: Sequence[Measure]
+    why: str
+    control: Sequence[Measure] = ()
+
+    def holds_up(self) -> str | None:
+        return HOLDS_UP[verdict(self.control)] if self.control else None
 
 
 @dataclass(frozen=True)
 class Claim:
-    """`scales` maps the start of run names to a description of their scale, the leading one first.
-
-    `measure` gets the runs under one such start, with it cut from their names.
-    """
+    """`revised` says how the rule changed after its first runs, if it did."""
 
     id: str
     figure: str
     text: str
-    measure: Callable[[Runs], list[Measure]]
-    scales: Mapping[str, str] = field(default_factory=lambda: {"": "paper"})
+    rule: Callable[[Runs], Evidence]
+    scale: str = "paper"
+    revised: str = ""

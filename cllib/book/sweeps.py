@@ -58,6 +58,10 @@ class Sweep:
         return self.rates[int(np.nanargmax(self.scores(results).mean(0)))]
 
 
+def at_rate(run: Run, lr: float) -> Run:
+    return Run(run.experiment.changed(lr=lr), run.seeds)
+
+
 def trials_of(sweeps: Mapping[str, Sweep]) -> Plan:
     """The "search" profile of a chapter."""
     return {

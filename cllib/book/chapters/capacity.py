@@ -1,150 +1,27 @@
 """Cao Fig. 2: how fast, and how well, each network memorises random pairs."""
 
-import math
-import time
 from collections.abc import Sequence
-from functools import lru_cache, partial
-from typing import Literal
 
 import numpy as np
-import torch
-from torch import nn
 
-from cllib.book.chapters.regression import (
-    MODELS,
-    count_parameters,
-    matched_width,
-    network,
-    squared_error,
-    training_step,
-)
-from cllib.book.claims import Claim, Measure, Runs, under
+from cllib.book.chapters.memorise import SIZE, Data, EpochCost, Memorise
+from cllib.book.chapters.regression import MODELS, count_parameters, matched_width
+from cllib.book.claims import Claim, Evidence, Measure, Runs, under
 from cllib.book.plans import Chapter
-from cllib.book.sweeps import Reseedable
-from cllib.ideas.adam import Adam
+from cllib.book.sweeps import Sweep, at_rate, on_fresh_seeds, trials_of
 from cllib.ideas.networks import Model
-from cllib.kernels.operator import plain_pytorch
-from cllib.runs.experiment import (
-    Arrays,
-    Count,
-    Fraction,
-    Logs,
-    Plan,
-    Positive,
-    Run,
-    validated,
-)
+from cllib.runs.experiment import Plan, Run
+from cllib.runs.results import Result
 from cllib.training import metrics
-from cllib.training.progress import Progress
-from cllib.training.seeds import draw, seeded, stack, take
 
-Data = Literal["random", "clustered", "linear"]
-SIZE = 16  # of an input and of an output
-BLOCK = 25  # epochs whose shuffles are drawn at once
-CLUSTERS, CLUSTER_SPREAD = 10, 0.5
-
-
-@validated
-class Memorise(Reseedable):
-    """Fit fixed pairs offline. The defaults are the paper's Bundle of Fig. 2a."""
-
-    name = "memorise"
-
-    model: Model = "bundle"
-    hidden: Count = 16
-    data: Data = "random"
-    samples: Count = 200
-    batch: Count = 20
-    epochs: Count = 2000
-    lr: Positive = 1e-3
-    decay: Fraction = 0.995  # of the learning rate, each epoch
-
-    def network(self) -> nn.Module:
-        last: Model = "bundle" if self.model == "bundle" else "mlp"
-        return network(self.model, SIZE, self.hidden, SIZE, last)
-
-    def pairs(self, rng: np.random.Generator) -> np.ndarray:
-        """(samples, 2 * SIZE): inputs beside outputs, each with unit variance."""
-        x, y = rng.normal(size=(2, self.samples, SIZE))
-        if self.data == "clustered":
-            centres = rng.normal(size=(CLUSTERS, SIZE))[np.arange(self.samples) % CLUSTERS]
-            x = math.sqrt(1 - CLUSTER_SPREAD**2) * centres + CLUSTER_SPREAD * x
-        elif self.data == "linear":
-            y = x @ rng.normal(size=(SIZE, SIZE)) / math.sqrt(SIZE)
-        return np.hstack([x, y])
-
-    def shuffles(self, rng: np.random.Generator) -> np.ndarray:
-        return rng.permuted(np.tile(np.arange(self.samples), (BLOCK, 1)), axis=1)
-
-    def train(self, seeds: Sequence[int], progress: Progress, device: torch.device) -> Logs:
-        seeds = self.shifted(seeds)
-        pairs = draw(seeds, self.pairs, "pairs", device=device)
-        model = stack(self.network, seeds).to(device)
-        optimizer = Adam(model.parameters(), self.lr)
-        step = training_step(model, optimizer, squared_error)
-        loss = pairs.new_zeros(len(seeds), self.epochs)
-        shuffles = lru_cache(1)(partial(draw, seeds, self.shuffles, "order", device=device))
-        for epoch in progress.steps(self.epochs, model=model, optimizer=optimizer, loss=loss):
-            optimizer.lr.fill_(self.lr * self.decay**epoch)
-            order = shuffles(epoch // BLOCK)[:, epoch % BLOCK]
-            x, y = take(pairs, order).split(SIZE, dim=-1)
-            batches = zip(x.split(self.batch, 1), y.split(self.batch, 1), strict=True)
-            loss[:, epoch] = torch.stack([progress.record(step(*b)) for b in batches]).mean(0)
-
-        windows = np.array_split(np.arange(self.epochs), min(self.epochs, 200))
-        return {
-            "loss": torch.stack([loss[:, window].mean(1) for window in windows], dim=1),
-            "epoch": np.tile([window[-1] + 1 for window in windows], (len(seeds), 1)),
-            "parameters": np.full(len(seeds), count_parameters(self.network)),
-        }
-
-    def miniature(self) -> "Memorise":
-        return self.changed(hidden=3, samples=CLUSTERS + 2, batch=CLUSTERS, epochs=BLOCK + 1)
-
-    def headline(self, logs: Arrays) -> tuple[str, np.ndarray]:
-        return "final loss", logs["loss"][:, -1]
+WIDTHS = 4, 8, 12, 16, 20, 24  # of the Bundle
+FLOOR = 1e-10  # below this a float32 loss is rounding, and every pair is memorised
+RATES = 0.003, 0.01, 0.03, 0.1
+# The best of the "search" profile, which a test checks.
+TUNED: dict[str, float] = {}
 
 
-@validated
-class EpochCost(Memorise):
-    """Time an epoch as the paper would have: plain eager PyTorch, one model at a time, on a CPU."""
-
-    name = "epoch_cost"
-    timings = ("seconds",)
-
-    def train(self, seeds: Sequence[int], progress: Progress, device: torch.device) -> Logs:
-        seeds = self.shifted(seeds)
-        pairs = draw(seeds, self.pairs, "pairs")[0]
-        model = seeded(self.network, seeds[0])
-        optimizer = torch.optim.Adam(model.parameters(), self.lr)
-
-        def epoch() -> float:
-            start = time.thread_time()  # wall-clock time, less what other programs took
-            for batch in pairs.split(self.batch):
-                loss = squared_error(model(batch[:, :SIZE]), batch[:, SIZE:])
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-                progress.record(loss.detach()[None])
-            return time.thread_time() - start
-
-        with plain_pytorch():
-            return {"seconds": np.median([epoch() for _ in range(self.epochs)])[None]}
-
-    def miniature(self) -> Memorise:
-        return super().miniature().changed(epochs=2)
-
-    def headline(self, logs: Arrays) -> tuple[str, np.ndarray]:
-        return "seconds an epoch", logs["seconds"]
-
-    def group(self) -> int:
-        return 1
-
-    def runs_on_gpu(self) -> bool:
-        return False
-
-
-def plan(seeds: int, widths: Sequence[int], epochs: int, timed: int) -> Plan:
+def at_the_papers_rate(seeds: int, widths: Sequence[int], epochs: int) -> Plan:
     def run(model: Model, hidden: int, data: Data = "random", epochs: int = epochs) -> Run:
         return Run(Memorise(model, hidden, data, epochs=epochs), seeds)
 
@@ -156,8 +33,6 @@ def plan(seeds: int, widths: Sequence[int], epochs: int, timed: int) -> Plan:
     for model in MODELS:
         hidden = 323 if model == "mlp" else matched(model, 16)
         runs[f"curve.{model}"] = run(model, hidden)
-        runs[f"faster.{model}"] = Run(Memorise(model, hidden, epochs=epochs, lr=0.01), seeds)
-        runs[f"cost.{model}"] = Run(EpochCost(model, hidden, epochs=timed), seeds)
         runs |= {f"sizes.{model}.{width}": run(model, matched(model, width)) for width in widths}
         if model != "glu":
             runs[f"clustered.{model}"] = run(model, hidden, "clustered")
@@ -165,34 +40,85 @@ def plan(seeds: int, widths: Sequence[int], epochs: int, timed: int) -> Plan:
     return runs
 
 
+def plan(seeds: int, widths: Sequence[int], epochs: int, timed: int) -> Plan:
+    runs = at_the_papers_rate(seeds, widths, epochs)
+    tuned = {f"tuned.{name}": at_rate(run, TUNED.get(name, 0.01)) for name, run in runs.items()}
+    for model in MODELS:
+        hidden = runs[f"curve.{model}"].experiment.parameters()["hidden"]
+        runs[f"cost.{model}"] = Run(EpochCost(model, epochs=timed).changed(hidden=hidden), seeds)
+    return runs | tuned
+
+
+def paper() -> Plan:
+    runs = plan(20, WIDTHS, epochs=2000, timed=20)
+    again = {name: runs[name] for name in ("simple.mlp", "simple.bundle")}
+    for data, name in (("random", "curve"), ("clustered", "clustered")):
+        again[f"{data}.mlp"] = runs[f"{name}.mlp"]
+        for width in (4, 8, 12):
+            again[f"{data}.bundle.{width}"] = Run(Memorise().changed(hidden=width, data=data), 20)
+    return runs | {f"fresh.{name}": on_fresh_seeds(run) for name, run in again.items()}
+
+
+def log_loss(run: Result) -> np.ndarray:
+    """(seeds, time)"""
+    return np.log10(np.maximum(run["loss"], FLOOR))
+
+
+def sweeps() -> dict[str, Sweep]:
+    def score(run: Result) -> np.ndarray:
+        # Of two rates that reach the floor, the one that gets there sooner is better.
+        return -log_loss(run)[:, -1] - log_loss(run).mean(1) / 100
+
+    runs = at_the_papers_rate(2, WIDTHS, epochs=2000)
+    return {name: Sweep(run.experiment, RATES, run.seeds, score) for name, run in runs.items()}
+
+
 def final(runs: Runs, name: str) -> np.ndarray:
     """log10 of the last training loss."""
-    return np.log10(runs[name]["loss"][:, -1])
+    return log_loss(runs[name])[:, -1]
 
 
-def sweep(runs: Runs, model: str) -> tuple[np.ndarray, np.ndarray]:
-    """Parameter counts (sizes,) and final losses (seeds, sizes) of Fig. 2b."""
-    sizes = list(under(runs, f"sizes.{model}").values())
+def by_size(runs: Runs, prefix: str) -> tuple[np.ndarray, np.ndarray]:
+    """Parameter counts (sizes,) and log10 of the final losses (seeds, sizes)."""
+    sizes = under(runs, prefix).values()
     counts = np.array([run["parameters"][0] for run in sizes])
-    return counts, np.stack([run["loss"][:, -1] for run in sizes], axis=1)
+    return counts, np.stack([log_loss(run)[:, -1] for run in sizes], axis=1)
 
 
-def _lower_loss(runs: Runs) -> list[Measure]:
+def crossing(x: np.ndarray, falling: np.ndarray, level: np.ndarray | float) -> np.ndarray:
+    """The x at which each row first falls to its level, by interpolation, or else the last x."""
+    lowest = np.minimum.accumulate(falling, axis=1)
+    levels = np.broadcast_to(level, len(falling))
+    found = [np.interp(-at, -row, x) for row, at in zip(lowest, levels, strict=True)]
+    return np.where(np.isfinite(lowest[:, -1] + levels), found, np.nan)
+
+
+def typical(log_losses: np.ndarray) -> str:
+    return (
+        "zero" if log_losses.mean() <= np.log10(FLOOR) + 0.01 else f"{10 ** log_losses.mean():.1g}"
+    )
+
+
+def _lower_loss(runs: Runs) -> Evidence:
     bundle, mlp, glu = (final(runs, f"curve.{model}") for model in ("bundle", "mlp", "glu"))
+    tuned_bundle, tuned_mlp = (final(runs, f"tuned.curve.{model}") for model in ("bundle", "mlp"))
     what = "log10 of the final training loss"
-    return [
-        Measure(f"{what}, MLP minus Bundle", mlp - bundle, above=0),
-        Measure(f"{what}, GLU minus Bundle", glu - bundle),
-        Measure(f"{what} at ten times the learning rate, Bundle", final(runs, "faster.bundle")),
-        Measure(f"{what} at ten times the learning rate, MLP", final(runs, "faster.mlp")),
-    ]
+    return Evidence(
+        [
+            Measure(f"{what}, MLP minus Bundle", mlp - bundle, above=0),
+            Measure(f"{what}, GLU minus Bundle", glu - bundle),
+        ],
+        f"At the paper's rate the Bundle's loss ends at {typical(bundle)} and the MLP's at "
+        f"{typical(mlp)}; at tuned rates, at {typical(tuned_bundle)} and {typical(tuned_mlp)}.",
+        [Measure(f"{what} at tuned rates, MLP minus Bundle", tuned_mlp - tuned_bundle, above=0)],
+    )
 
 
-def _sooner(runs: Runs) -> list[Measure]:
-    target = runs["curve.mlp"]["loss"][:, -1:]
+def _time_against_the_mlp(runs: Runs, prefix: str, model: str) -> np.ndarray:
+    target = np.maximum(runs[f"{prefix}.mlp"]["loss"][:, -1:], FLOOR)
 
     def seconds_to_reach(model: str, slack: float = 1.0) -> np.ndarray:
-        curve = runs[f"curve.{model}"]
+        curve = runs[f"{prefix}.{model}"]
         # A run that never gets there is charged twice its length.
         never = 2 * curve["epoch"][:, -1:]
         epochs = np.where(curve["loss"] <= slack * target, curve["epoch"], never).min(1)
@@ -200,61 +126,109 @@ def _sooner(runs: Runs) -> list[Measure]:
         return np.where(diverged, np.nan, epochs * runs[f"cost.{model}"]["seconds"])
 
     # The MLP's rate decays to nothing, so it is timed only until it is within 5% of its end.
-    mlp = seconds_to_reach("mlp", slack=1.05)
+    return seconds_to_reach(model) / seconds_to_reach("mlp", slack=1.05)
+
+
+def _sooner(runs: Runs) -> Evidence:
+    what = "time to reach the MLP's final loss"
+    ratio = _time_against_the_mlp(runs, "curve", "bundle")
+    tuned = _time_against_the_mlp(runs, "tuned.curve", "bundle")
     cost = runs["cost.bundle"]["seconds"] / runs["cost.mlp"]["seconds"]
-    return [
-        Measure(
-            "time to reach the MLP's final loss, Bundle divided by MLP",
-            seconds_to_reach("bundle") / mlp,
-            below=1,
-        ),
-        Measure("time for an epoch, Bundle divided by MLP", cost, above=1, paper="about 4"),
-        Measure(
-            "time to reach that loss, GLU divided by MLP (never counts as twice the run)",
-            seconds_to_reach("glu") / mlp,
-        ),
-    ]
+    return Evidence(
+        [
+            Measure(f"{what}, Bundle divided by MLP", ratio, below=1),
+            Measure("time for an epoch, Bundle divided by MLP", cost, above=1, paper="about 4"),
+            Measure(
+                f"{what}, GLU divided by MLP (never counts as twice the run)",
+                _time_against_the_mlp(runs, "curve", "glu"),
+            ),
+        ],
+        f"The Bundle needs {ratio.mean():.2g} times the MLP's time at the paper's rate, and "
+        f"{tuned.mean():.2g} times at tuned rates.",
+        [Measure(f"{what} at tuned rates, Bundle divided by MLP", tuned, below=1)],
+    )
 
 
-def _steeper(runs: Runs) -> list[Measure]:
+def _steeper(runs: Runs) -> Evidence:
     def slope(model: str) -> np.ndarray:
-        counts, losses = sweep(runs, model)
+        sizes = under(runs, f"sizes.{model}").values()
+        counts = np.array([run["parameters"][0] for run in sizes])
+        losses = np.stack([run["loss"][:, -1] for run in sizes], axis=1)
         return metrics.slope(counts / 1e4, np.log10(losses))
 
+    def size_needed(model: str) -> np.ndarray:
+        """At tuned rates the losses drop to the floor, where a slope means nothing."""
+        return crossing(*by_size(runs, f"tuned.sizes.{model}"), level=-3)
+
     what = "change in log10 of the final loss per 10,000 parameters"
-    return [
-        Measure(f"{what}, MLP minus Bundle", slope("mlp") - slope("bundle"), above=0),
-        Measure(f"{what}, GLU minus Bundle", slope("glu") - slope("bundle")),
-    ]
+    bundle, mlp = size_needed("bundle"), size_needed("mlp")
+    return Evidence(
+        [
+            Measure(f"{what}, MLP minus Bundle", slope("mlp") - slope("bundle"), above=0),
+            Measure(f"{what}, GLU minus Bundle", slope("glu") - slope("bundle")),
+        ],
+        f"At tuned rates a loss of 0.001 takes about {round(bundle.mean(), -2):,.0f} parameters in "
+        f"a Bundle, and {round(mlp.mean(), -2):,.0f} in an MLP.",
+        [
+            Measure(
+                "parameters needed for a loss of 0.001 at tuned rates, MLP minus Bundle",
+                mlp - bundle,
+                above=0,
+            )
+        ],
+    )
 
 
-def _clusters_help(runs: Runs) -> list[Measure]:
-    lead = {
-        data: final(runs, f"{data}.mlp") - final(runs, f"{data}.bundle")
-        for data in ("clustered", "curve")
-    }
-    return [
-        Measure(
-            "the Bundle's lead in log10 of the final loss, clustered inputs minus random ones",
-            lead["clustered"] - lead["curve"],
-            above=0,
-        ),
-        Measure(
-            "the Bundle's lead in log10 of the final loss, on clustered inputs", lead["clustered"]
-        ),
-    ]
+def _clusters_help(runs: Runs) -> Evidence:
+    def saving(data: str) -> np.ndarray:
+        """In parameters, so that it does not hang on the scale on which losses are compared."""
+        mlp = runs[f"fresh.{data}.mlp"]
+        enough = crossing(*by_size(runs, f"fresh.{data}.bundle"), level=log_loss(mlp)[:, -1])
+        return mlp["parameters"] / enough
+
+    what = "the MLP's parameters divided by those of a Bundle with the same loss"
+    clustered, random = saving("clustered"), saving("random")
+    bundle, mlp = (final(runs, f"tuned.clustered.{model}") for model in ("bundle", "mlp"))
+    return Evidence(
+        [
+            Measure(f"{what}, clustered inputs minus random ones", clustered - random, above=0),
+            Measure(f"{what}, on clustered inputs", clustered),
+        ],
+        f"To match a Bundle, an MLP needs {random.mean():.2g} times its parameters on random inputs "
+        f"and {clustered.mean():.2g} times on clustered ones, where tuned rates bring their losses "
+        f"to {typical(bundle)} and {typical(mlp)}.",
+        [
+            Measure(
+                "log10 of the final loss on clustered inputs at tuned rates, MLP minus Bundle",
+                mlp - bundle,
+                above=0,
+            )
+        ],
+    )
 
 
-def _simple_tasks(runs: Runs) -> list[Measure]:
-    gap = np.log10(runs["simple.bundle"]["loss"] / runs["simple.mlp"]["loss"]).mean(1)
-    return [Measure("mean log10 loss while learning a linear map, Bundle minus MLP", gap, above=0)]
+def _simple_tasks(runs: Runs) -> Evidence:
+    def slowness(prefix: str) -> np.ndarray:
+        pair = (runs[f"{prefix}.simple.{model}"] for model in ("bundle", "mlp"))
+        bundle, mlp = (crossing(run["epoch"][0], log_loss(run), level=-1) for run in pair)
+        return bundle / mlp
+
+    what = "epochs to fit a linear map to a loss of 0.1"
+    ratio, tuned = slowness("fresh"), slowness("tuned")
+    return Evidence(
+        [Measure(f"{what}, Bundle divided by MLP", ratio, above=1, below=2)],
+        f"On a linear map the Bundle needs {ratio.mean():.2g} times the MLP's epochs, and "
+        f'{tuned.mean():.2g} times at tuned rates; we read "slightly" as under twice.',
+        [Measure(f"{what} at tuned rates, Bundle divided by MLP", tuned, above=1)],
+    )
 
 
 CHAPTER = Chapter(
     "capacity",
     {
         "quick": lambda: plan(3, (4, 12, 24), epochs=50, timed=5),
-        "paper": lambda: plan(20, (4, 8, 12, 16, 20, 24), epochs=2000, timed=20),
+        "paper": paper,
+        "search": lambda: trials_of(sweeps()),
     },
     [
         Claim(
@@ -280,12 +254,15 @@ CHAPTER = Chapter(
             "Cao §3.1",
             "The Bundle's advantage in capacity over the MLP grows on clustered data.",
             _clusters_help,
+            revised="It counts parameters, since a gap in loss changes sign with the scale. "
+            "Judged on new seeds.",
         ),
         Claim(
             "C18",
             "Cao §3.3",
             "On very simple tasks the MLP learns slightly faster than the Bundle.",
             _simple_tasks,
+            revised='It compares times, and puts a limit on "slightly". Judged on new seeds.',
         ),
     ],
 )

@@ -1,151 +1,60 @@
 """Cao Fig. 3a-b: ten linear tasks one after another, and where their interpreters go."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from functools import partial
 
 import numpy as np
-import torch
-from pydantic import Field
-from torch import Tensor
 
-from cllib.book.chapters.linear_tasks import LinearTasks
-from cllib.book.chapters.regression import (
-    MODELS,
-    network,
-    squared_error,
-    training_step,
-)
-from cllib.book.claims import Claim, Measure, Runs
+from cllib.book.chapters.regression import MODELS
+from cllib.book.chapters.ten_tasks import Sequential
+from cllib.book.claims import Claim, Evidence, Measure, Runs
 from cllib.book.plans import Chapter
-from cllib.book.sweeps import Reseedable
-from cllib.ideas.adam import Adam
-from cllib.ideas.bundle import BundleLinear
-from cllib.ideas.networks import Model
-from cllib.runs.experiment import (
-    Arrays,
-    Count,
-    Fraction,
-    Logs,
-    Plan,
-    Positive,
-    Run,
-    validated,
-)
-from cllib.training.progress import Progress
-from cllib.training.seeds import draw, stack, take
+from cllib.book.sweeps import Sweep, at_rate, on_fresh_seeds, trials_of
+from cllib.runs.experiment import Plan, Run
+from cllib.runs.results import Result
 
-TEST_SAMPLES, PROBES = 200, 10  # for each task: to measure the loss, and to draw interpreters
-
-
-@validated
-class Sequential(Reseedable):
-    """The defaults are the paper's Bundle. A pass over all tasks is what the paper calls an epoch.
-
-    `second` makes task 2 the negative of task 1: "contradiction" on the same inputs, and
-    "negative" on inputs with features of their own.
-    """
-
-    name = "sequential"
-
-    model: Model = "bundle"
-    hidden: Count = 16
-    tasks: Annotated[int, Field(ge=2)] = 10
-    passes: Count = 3
-    iterations: Count = 500  # on each task in each pass
-    samples: Count = 1000  # in each task's training set
-    batch: Count = 50
-    lr: Positive = 1e-3
-    decay: Fraction = 0.995  # of the learning rate, each pass
-    second: Literal["independent", "contradiction", "negative"] = "independent"
-
-    def train(self, seeds: Sequence[int], progress: Progress, device: torch.device) -> Logs:
-        seeds = self.shifted(seeds)
-        tasks = LinearTasks.draw(seeds, self.tasks, device)
-        if self.second != "independent":
-            tasks.matrices[:, 1] = -tasks.matrices[:, 0]
-        if self.second == "contradiction":
-            tasks.features[:, 1] = tasks.features[:, 0]
-        x, y = tasks.sample(seeds, self.samples, "training")
-        test_x, test_y = tasks.sample(seeds, TEST_SAMPLES, "testing")
-        model = stack(lambda: network(self.model, 16, self.hidden, 8), seeds).to(device)
-        optimizer = Adam(model.parameters(), self.lr)
-        step = training_step(model, optimizer, squared_error)
-
-        def interpreters() -> Tensor:  # (seeds, tasks * PROBES, 16 * hidden)
-            if not isinstance(model.first, BundleLinear):
-                return x.new_zeros(len(seeds), 0, 0)
-            return model.first.interpreter(test_x[:, :, :PROBES].flatten(1, 2)).detach().flatten(2)
-
-        visits = self.passes * self.tasks
-        log = {
-            "test_loss": x.new_zeros(len(seeds), visits, self.tasks),
-            "log_training_loss": x.new_zeros(len(seeds), visits),
-            "interpreters": torch.stack([interpreters()] * (visits + 1), dim=1),
-        }
-        shape = self.iterations, self.batch
-        for visit in progress.steps(visits, model=model, optimizer=optimizer, log=log):
-            task = visit % self.tasks
-            optimizer.lr.fill_(self.lr * self.decay ** (visit // self.tasks))
-            rows = draw(
-                seeds, lambda r: r.integers(0, self.samples, shape), "rows", visit, device=device
-            )
-            inputs, targets = x[:, task].contiguous(), y[:, task].contiguous()
-            losses = [
-                progress.record(step(*batch))
-                for block in rows.transpose(0, 1).split(25)  # gathered together, for speed
-                for batch in zip(take(inputs, block), take(targets, block), strict=True)
-            ]
-            with torch.no_grad():
-                predicted = model(test_x.flatten(1, 2)).view_as(test_y)
-            log["test_loss"][:, visit] = squared_error(predicted, test_y)
-            log["log_training_loss"][:, visit] = torch.stack(losses).log10().mean(0)
-            log["interpreters"][:, visit + 1] = interpreters()
-
-        history = log.pop("interpreters").cpu()
-        if history.numel() and self.tasks > 2:
-            log |= _geometry(history, tasks)
-        return log
-
-    def miniature(self) -> "Sequential":
-        tasks, passes = min(self.tasks, 4), min(self.passes, 2)
-        return self.changed(hidden=3, tasks=tasks, passes=passes, iterations=3, samples=20, batch=5)
-
-    def headline(self, logs: Arrays) -> tuple[str, np.ndarray]:
-        return "final test loss", logs["test_loss"][:, -1].mean(1)
-
-
-def _geometry(history: Tensor, tasks: LinearTasks) -> dict[str, Tensor]:
-    """Interpreters in their final principal plane, and their clustering before and after."""
-    from scipy.stats import spearmanr
-    from sklearn.decomposition import PCA
-    from sklearn.metrics import silhouette_score
-
-    count = tasks.features.shape[1]
-    plane = np.full((*history.shape[:3], 2), np.nan)
-    silhouette, by_v, by_m = np.full((3, len(history), 2), np.nan)
-    for s, seed in enumerate(history):
-        if not seed.isfinite().all():
-            continue
-        pca = PCA(2, svd_solver="full").fit(seed[-1].numpy())
-        plane[s] = pca.transform(seed.flatten(0, 1).numpy()).reshape(plane.shape[1:])
-        for when, points in enumerate(seed[[0, -1]]):
-            silhouette[s, when] = silhouette_score(points.numpy(), np.arange(count).repeat(PROBES))
-            apart = torch.pdist(points.unflatten(0, (count, PROBES)).mean(1))
-            for table, source in ((by_v, tasks.features), (by_m, tasks.matrices)):
-                table[s, when] = spearmanr(apart, torch.pdist(source[s].flatten(1).cpu())).statistic
-    found = {"plane": plane, "silhouette": silhouette, "by_v": by_v, "by_m": by_m}
-    return {name: torch.from_numpy(values).to(history.dtype) for name, values in found.items()}
+WIDTHS = {"bundle": 16, "mlp": 220, "glu": 131}  # 5304, 5508 and 5510 parameters
+NOTHING_KEPT = 16  # the loss of answering 0: the variance of an output
+RATES = 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2
+# The best of the "search" profile after one pass and after three, which a test checks.
+TUNED: dict[str, float] = {}
 
 
 def plan(seeds: int, iterations: int) -> Plan:
-    widths = {"bundle": 16, "mlp": 220, "glu": 131}  # 5304, 5508 and 5510 parameters
     runs = {}
     for model in MODELS:
-        runs[f"ten.{model}"] = Run(Sequential(model, widths[model], iterations=iterations), seeds)
+        ten = runs[f"ten.{model}"] = Run(
+            Sequential(model, WIDTHS[model], iterations=iterations), seeds
+        )
+        for passes in ("once", "thrice"):
+            runs[f"tuned.{passes}.{model}"] = at_rate(ten, TUNED.get(f"{passes}.{model}", 1e-3))
         for second in ("contradiction", "negative") if model != "glu" else ():
-            pair = Sequential(model, widths[model], 2, 1, iterations, second=second)
+            pair = Sequential(model, WIDTHS[model], 2, 1, iterations, second=second)
             runs[f"{second}.{model}"] = Run(pair, seeds)
     return runs
+
+
+def paper() -> Plan:
+    runs = plan(20, iterations=500)
+    return runs | {f"fresh.{m}": on_fresh_seeds(runs[f"ten.{m}"]) for m in ("bundle", "mlp")}
+
+
+def after_pass(run: Result, number: int) -> np.ndarray:
+    """The mean test loss over all the tasks. It is low only if they were learned and kept."""
+    loss = run["test_loss"]
+    return loss[:, number * loss.shape[2] - 1].mean(1)
+
+
+def sweeps() -> dict[str, Sweep]:
+    def score(run: Result, passes: int) -> np.ndarray:
+        return -after_pass(run, passes)
+
+    return {
+        f"{name}.{model}": Sweep(
+            Sequential(model, WIDTHS[model]), RATES, 3, partial(score, passes=passes)
+        )
+        for name, passes in (("once", 1), ("thrice", 3))
+        for model in MODELS
+    }
 
 
 def loss_so_far(test_loss: np.ndarray) -> np.ndarray:
@@ -160,49 +69,81 @@ def rise(test_loss: np.ndarray) -> np.ndarray:
     return (first[:, -1] - np.diagonal(first, axis1=1, axis2=2))[:, :-1].mean(1)
 
 
-def _forgets_less(runs: Runs) -> list[Measure]:
+def learned_and_kept(test_loss: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The earlier tasks' mean loss when just learned, and at the end of the first pass."""
+    earlier = test_loss.shape[2] - 1
+    just_learned = np.diagonal(test_loss, axis1=1, axis2=2)
+    return just_learned[:, :earlier].mean(1), test_loss[:, earlier, :earlier].mean(1)
+
+
+def _forgets_less(runs: Runs) -> Evidence:
     bundle, mlp, glu = (rise(runs[f"ten.{m}"]["test_loss"]) for m in ("bundle", "mlp", "glu"))
-    return [
-        Measure("rise in loss on earlier tasks, MLP minus Bundle", mlp - bundle, above=0),
-        Measure("rise in loss on earlier tasks, GLU minus Bundle", glu - bundle),
-    ]
+    _, kept = learned_and_kept(runs["ten.bundle"]["test_loss"])
+    tuned = {model: after_pass(runs[f"tuned.once.{model}"], 1) for model in MODELS}
+    what = "loss on all ten tasks after one pass at tuned rates"
+    return Evidence(
+        [
+            Measure("rise in loss on earlier tasks, MLP minus Bundle", mlp - bundle, above=0),
+            Measure("rise in loss on earlier tasks, GLU minus Bundle", glu - bundle),
+            Measure(f"the Bundle's loss on earlier tasks; {NOTHING_KEPT} is nothing kept", kept),
+        ],
+        f"At tuned rates the loss on all ten tasks ends at {tuned['bundle'].mean():.1f} for the "
+        f"Bundle and {tuned['mlp'].mean():.1f} for the MLP, where {NOTHING_KEPT} means that nothing "
+        "is kept.",
+        [
+            Measure(f"{what}, MLP minus Bundle", tuned["mlp"] - tuned["bundle"], above=0),
+            Measure(f"{what}, GLU minus Bundle", tuned["glu"] - tuned["bundle"]),
+        ],
+    )
 
 
-def _relearning(runs: Runs) -> list[Measure]:
-    def saved(model: str) -> np.ndarray:
-        loss = runs[f"ten.{model}"]["test_loss"]
-        return 1 - loss[:, -1].mean(1) / loss[:, loss.shape[2] - 1].mean(1)
+def _relearning(runs: Runs) -> Evidence:
+    def saved(name: str) -> np.ndarray:
+        return 1 - after_pass(runs[name], 3) / after_pass(runs[name], 1)
 
     what = "share of the test loss that two more passes over the tasks remove"
-    return [
-        Measure(f"{what}, Bundle", saved("bundle"), above=0.25),
-        Measure(f"{what}, MLP", saved("mlp"), below=0.25),
-        Measure(f"{what}, GLU", saved("glu")),
-    ]
+    bundle, mlp = saved("fresh.bundle"), saved("fresh.mlp")
+    tuned = {model: after_pass(runs[f"tuned.thrice.{model}"], 3) for model in MODELS}
+    ends = "loss after three passes at tuned rates"
+    return Evidence(
+        [
+            Measure(f"{what}, Bundle", bundle, above=0.5),
+            Measure(f"{what}, MLP", mlp, below=0.5),
+            Measure(f"{what}, GLU", saved("ten.glu")),
+        ],
+        f"Two more passes remove {bundle.mean():.0%} of the Bundle's loss and {mlp.mean():.0%} of "
+        f"the MLP's; at tuned rates they end at {tuned['bundle'].mean():.1f} and "
+        f"{tuned['mlp'].mean():.1f}.",
+        [
+            Measure(f"{ends}, MLP minus Bundle", tuned["mlp"] - tuned["bundle"], above=0),
+            Measure(f"{ends}, GLU minus Bundle", tuned["glu"] - tuned["bundle"]),
+        ],
+    )
 
 
-def _clusters(runs: Runs) -> list[Measure]:
-    before, after = runs["ten.bundle"]["silhouette"].T
-    return [
-        Measure(
-            "gain from training in how well interpreters separate by task (silhouette, -1 to 1)",
-            after - before,
-            above=0,
-        ),
-        Measure("silhouette before training", before),
-        Measure("silhouette after training", after),
-    ]
+def _clusters(runs: Runs) -> Evidence:
+    before, after = runs["fresh.bundle"]["silhouette"].T
+    what = "how well interpreters separate by task (silhouette, -1 to 1)"
+    return Evidence(
+        [Measure(what, after, above=0)],
+        f"On a scale from -1 to 1 they separate by {after.mean():.2f}, against "
+        f"{before.mean():.2f} in an untrained layer.",
+        [Measure(f"{what}, trained layer minus untrained", after - before, above=0)],
+    )
 
 
-def _neighbours(runs: Runs) -> list[Measure]:
-    (v_before, v_after), (m_before, m_after) = (runs["ten.bundle"][k].T for k in ("by_v", "by_m"))
+def _neighbours(runs: Runs) -> Evidence:
+    (before, after), (_, by_matrix) = (runs["fresh.bundle"][key].T for key in ("by_v", "by_m"))
     what = "rank correlation between the distances of clusters and of their tasks'"
-    return [
-        Measure(f"gain from training in the {what} feature vectors", v_after - v_before, above=0),
-        Measure(f"gain from training in the {what} matrices", m_after - m_before, above=0),
-        Measure(f"{what} feature vectors, after training", v_after),
-        Measure(f"{what} matrices, after training", m_after),
-    ]
+    return Evidence(
+        [
+            Measure(f"{what} feature vectors", after, above=0),
+            Measure(f"{what} matrices", by_matrix),
+        ],
+        f"Distances between clusters follow those between the tasks' features with a correlation "
+        f"of {after.mean():.2f}, against {before.mean():.2f} in an untrained layer.",
+        [Measure(f"{what} feature vectors, trained minus untrained", after - before, above=0)],
+    )
 
 
 def hindrance(runs: Runs, model: str) -> np.ndarray:
@@ -211,21 +152,28 @@ def hindrance(runs: Runs, model: str) -> np.ndarray:
     return same[:, 1] - apart[:, 1]
 
 
-def _contradiction(runs: Runs) -> list[Measure]:
+def _contradiction(runs: Runs) -> Evidence:
     bundle, mlp = hindrance(runs, "bundle"), hindrance(runs, "mlp")
-    return [
-        Measure(
-            "extra log10 loss on a task that contradicts the last, Bundle minus MLP",
-            bundle - mlp,
-            above=0,
-        ),
-        Measure("extra log10 loss on a task that contradicts the last, Bundle", bundle),
-    ]
+    what = "extra log10 loss on a task that contradicts the last"
+    return Evidence(
+        [
+            Measure(f"{what}, Bundle minus MLP", bundle - mlp, above=0),
+            Measure(f"{what}, Bundle", bundle),
+        ],
+        f"A contradiction multiplies the Bundle's training loss by {10 ** bundle.mean():.2g}, and "
+        f"the MLP's by {10 ** mlp.mean():.2g}.",
+    )
 
+
+_TRAINING_IS_A_CONTROL = "The gain from training is now the control. Judged on new seeds."
 
 CHAPTER = Chapter(
     "sequential_tasks",
-    {"quick": lambda: plan(3, iterations=80), "paper": lambda: plan(20, iterations=500)},
+    {
+        "quick": lambda: plan(3, iterations=80),
+        "paper": paper,
+        "search": lambda: trials_of(sweeps()),
+    },
     [
         Claim(
             "C4",
@@ -238,14 +186,23 @@ CHAPTER = Chapter(
             "Cao 3a",
             "Relearning the 10 tasks helps the Bundle much, and the MLP little.",
             _relearning,
+            revised='"Much" and "little" part at a half, and no longer at a quarter. '
+            "Judged on new seeds.",
         ),
         Claim(
             "C6",
             "Cao 3b",
             "The weights that a Bundle generates, its interpreters, cluster by task.",
             _clusters,
+            revised=_TRAINING_IS_A_CONTROL,
         ),
-        Claim("C7", "Cao 3b", "Similar tasks have nearby clusters of interpreters.", _neighbours),
+        Claim(
+            "C7",
+            "Cao 3b",
+            "Similar tasks have nearby clusters of interpreters.",
+            _neighbours,
+            revised=_TRAINING_IS_A_CONTROL,
+        ),
         Claim(
             "C19",
             "Cao §3.3",

@@ -1,209 +1,166 @@
-"""Cao Fig. 3c-d: learn to perfect recall, forget on noise, and repeat."""
+"""Cao Fig. 3c-d: how recall decays under noise, and what relearning changes."""
 
-from collections.abc import Sequence
-from functools import lru_cache, partial
-from typing import Annotated
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from pydantic import Field
-from torch import Tensor
 
-from cllib.book.chapters.linear_tasks import LinearTasks
-from cllib.book.chapters.regression import cross_entropy, network, training_step
-from cllib.book.claims import Claim, Measure, Runs
+from cllib.book.chapters.recall import Spaced
+from cllib.book.claims import Claim, Evidence, Measure, Runs
 from cllib.book.plans import Chapter
-from cllib.book.sweeps import Reseedable
-from cllib.ideas.adam import Adam
-from cllib.ideas.networks import Model
-from cllib.runs.experiment import (
-    Arrays,
-    Count,
-    Logs,
-    Plan,
-    Positive,
-    Run,
-    validated,
-)
+from cllib.book.sweeps import Sweep, at_rate, on_fresh_seeds, trials_of
+from cllib.runs.experiment import Plan, Run
+from cllib.runs.results import Result
 from cllib.training import metrics
-from cllib.training.metrics import accuracy
-from cllib.training.progress import Progress
-from cllib.training.seeds import random_stream, stack
 
-WATCHED = 2  # the repetitions whose decay Fig. 3c shows
-EVERY = 5  # steps between two measurements of a decaying recall
-BLOCK = 50  # steps whose batches are drawn at once
-CHUNK = 500  # samples tested before asking whether a seed can still be perfect
-
-
-@validated
-class Spaced(Reseedable):
-    """The defaults are the paper's Bundle. Noise is normal inputs with uniform labels."""
-
-    name = "spaced"
-
-    model: Model = "bundle"
-    hidden: Count = 16
-    classes: Annotated[int, Field(ge=2)] = 20
-    samples: Count = 500  # in each class
-    repetitions: Annotated[int, Field(ge=3)] = 10
-    learning_steps: Count = 501  # at most
-    decay_steps: Annotated[int, Field(ge=4 * EVERY)] = 501
-    batch: Count = 100
-    lr: Positive = 1e-3
-
-    def train(self, seeds: Sequence[int], progress: Progress, device: torch.device) -> Logs:
-        seeds = self.shifted(seeds)
-        (seed,) = seeds
-        x, _ = LinearTasks.draw(seeds, self.classes, device).sample(seeds, self.samples, "training")
-        x = x.transpose(1, 2).flatten(1, 2)  # the classes take turns
-        labels = torch.arange(x.shape[1], device=device) % self.classes
-        model = stack(lambda: network(self.model, 16, self.hidden, self.classes), seeds).to(device)
-        optimizer = Adam(model.parameters(), self.lr)
-        update = training_step(model, optimizer, cross_entropy)
-        updates = torch.tensor(0)  # in the whole run
-        age = torch.tensor(0)  # the updates in this phase of learning or of decay
-
-        @lru_cache(1)
-        def draws(block: int) -> tuple[Tensor, Tensor]:
-            shape = BLOCK, self.batch
-            rows = random_stream(seed, "rows", block).integers(0, len(labels), shape)
-            noise = random_stream(seed, "noise", block).standard_normal((*shape, 16), np.float32)
-            return torch.from_numpy(rows).to(device), torch.from_numpy(noise).to(x)
-
-        def step(on_noise: bool) -> None:
-            block, position = divmod(int(updates), BLOCK)
-            rows, noise = (values[position] for values in draws(block))
-            inputs = noise[None] if on_noise else x[:, rows]
-            # A random sample's label is as good a label for noise as any.
-            progress.record(update(inputs, labels[None, rows]))
-            updates.add_(1)
-            age.add_(1)
-
-        @torch.no_grad()
-        def recall(first: int | None = None) -> float:
-            return accuracy(model(x[:, :first]), labels[:first]).item()
-
-        def learn(repetition: int) -> None:
-            while age < self.learning_steps:
-                step(on_noise=False)
-                if recall(first=CHUNK) == 1 and recall() == 1:
-                    break
-            log["steps"][0, repetition] = age
-
-        def decay(repetition: int) -> None:
-            while age < self.decay_steps:
-                if repetition < WATCHED and age % EVERY == 0:
-                    log["recall"][0, repetition, age // EVERY] = recall()
-                step(on_noise=True)
-
-        log = {
-            "steps": torch.zeros(1, self.repetitions),
-            "recall": torch.zeros(1, WATCHED, len(range(0, self.decay_steps, EVERY))),
-        }
-        phases = [partial(phase, n) for n in range(self.repetitions) for phase in (learn, decay)]
-        phases.pop()  # nothing is measured in the last decay
-        for number in progress.steps(
-            len(phases), model=model, optimizer=optimizer, updates=updates, age=age, log=log
-        ):
-            phases[number]()
-            age.zero_()
-        return log
-
-    def miniature(self) -> "Spaced":
-        # A rate at which it reaches perfect recall, and loses some, in so few steps.
-        sizes = {"hidden": 4, "classes": 4, "samples": 10, "batch": 8, "lr": 0.05}
-        return self.changed(repetitions=3, learning_steps=40, decay_steps=5 * EVERY, **sizes)
-
-    def headline(self, logs: Arrays) -> tuple[str, np.ndarray]:
-        return "recall after the first decay", logs["recall"][:, 0, -1]
-
-    def group(self) -> int:
-        return 1  # each seed reaches perfect recall at a step of its own
+NAMES = {"bundle": "Bundle", "mlp": "MLP"}
+RATES = 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3
+# The best of the "search" profile, which a test checks.
+TUNED: dict[str, float] = {}
+LONG_DECAY = 4001  # steps
 
 
 def plan(seeds: int, **settings: int) -> Plan:
-    return {
-        "bundle": Run(Spaced("bundle", 16, **settings), seeds),
-        "mlp": Run(Spaced("mlp", 155, **settings), seeds),
+    runs = {
+        "bundle": Run(Spaced("bundle", 16).changed(**settings), seeds),
+        "mlp": Run(Spaced("mlp", 155).changed(**settings), seeds),
+    }
+    return runs | {
+        f"tuned.{model}": at_rate(runs[model], TUNED.get(model, 1e-4)) for model in NAMES
     }
 
 
-def fit_decay(recall: np.ndarray) -> tuple[float, float]:
-    """Where one curve falls fastest, as a share of its length, and R² of an exponential from there.
+def paper() -> Plan:
+    runs, long = plan(20), plan(10, repetitions=3, decay_steps=LONG_DECAY)
+    for model in NAMES:
+        runs[f"fresh.{model}"] = on_fresh_seeds(runs[model])
+        runs[f"long.{model}"] = on_fresh_seeds(long[model])
+    return runs
 
-    The exponential has a free floor, and a time constant no longer than the curve: a longer one
-    would fit a straight line too.
-    """
+
+def mean_recall(run: Result) -> np.ndarray:
+    """During the first spell of noise. A rate too slow to learn in time scores badly too."""
+    return run["recall"][:, 0].mean(1)
+
+
+def sweeps() -> dict[str, Sweep]:
+    runs = plan(3, repetitions=3)
+    return {model: Sweep(runs[model].experiment, RATES, 3, mean_recall) for model in NAMES}
+
+
+class Decay(NamedTuple):
+    fall: float  # the share of the way from the start to chance
+    onset: float  # where it falls fastest, as a share of its length
+    fit: float  # R² of an exponential from there
+    line: float  # and of a straight line
+
+
+def fit_decay(recall: np.ndarray, chance: float) -> Decay:
+    """Describe one curve, up to where it has fallen 95% of the way to chance."""
     if not np.isfinite(recall).all():
-        return np.nan, np.nan
-    window = max(2, len(recall) // 20)
-    steepest = int(np.argmax(recall[:-window] - recall[window:]))
-    tail, t = recall[steepest:], np.arange(len(recall) - steepest)
-    error = min(
-        np.sum((np.polyval(np.polyfit(basis, tail, 1), basis) - tail) ** 2)
-        for basis in np.exp(-t / np.geomspace(1, len(recall), 60)[:, None])
-    )
-    return steepest / len(recall), float(1 - error / max(np.sum((tail - tail.mean()) ** 2), 1e-12))
+        return Decay(np.nan, np.nan, np.nan, np.nan)
+    left = (recall - chance) / (recall[0] - chance)
+    gone = np.flatnonzero(left < 0.05)
+    left = left[: max(gone[0] + 1, 5) if len(gone) else None]
+    window = max(2, len(left) // 20)
+    steepest = int(np.argmax(left[:-window] - left[window:]))
+    tail, t = left[steepest:], np.arange(len(left) - steepest)
+
+    def explained(fitted: np.ndarray) -> float:
+        return float(1 - np.mean((fitted - tail) ** 2) / max(tail.var(), 1e-12))
+
+    # Both fits have two free numbers: the exponential ends at chance.
+    shapes = np.exp(-t / np.geomspace(1, 10 * len(left), 200)[:, None])
+    fit = max(explained(shape * (shape @ tail) / (shape @ shape)) for shape in shapes)
+    line = explained(np.polyval(np.polyfit(t, tail, 1), t))
+    return Decay(1 - left.min(), steepest / len(left), fit, line)
 
 
-NAMES = {"bundle": "Bundle", "mlp": "MLP"}
+def decays(run: Result) -> np.ndarray:
+    """(the fields of `Decay`, seeds)"""
+    chance = 1 / run.experiment.classes
+    return np.transpose([fit_decay(curve, chance) for curve in run["recall"][:, 0]])
 
 
-def _exponential(runs: Runs) -> list[Measure]:
-    measures = []
+def _exponential(runs: Runs) -> Evidence:
+    measures, fits = [], {}
     for model, name in NAMES.items():
-        start, fit = np.array([fit_decay(curve) for curve in runs[model]["recall"][:, 0]]).T
+        fall, onset, fit, line = decays(runs[f"long.{model}"])
+        after = "fitted after the steepest fall"
         measures += [
-            Measure(
-                f"R² of an exponential fitted to recall after its steepest fall, {name}",
-                fit,
-                above=0.9,
-            ),
-            Measure(
-                f"share of the time on noise that passes before recall falls fastest, {name}",
-                start,
-                0,
-                1 / 3,
-            ),
+            Measure(f"R² of an exponential {after}, {name}", fit, above=0.9),
+            Measure(f"R² of an exponential minus a line's, {name}", fit - line, above=0),
+            Measure(f"share of the decay before its steepest fall, {name}", onset, 0, 1 / 3),
+            Measure(f"share of the way to chance that recall falls, {name}", fall, above=0.5),
         ]
-    return measures
+        fits[model] = f"{fit.mean():.0%}"
+    return Evidence(
+        measures,
+        f"Past its steepest fall, an exponential explains {fits['bundle']} of the variance of the "
+        f"Bundle's recall, and {fits['mlp']} of the MLP's.",
+    )
 
 
-def _slower(runs: Runs) -> list[Measure]:
-    gap = (runs["bundle"]["recall"] - runs["mlp"]["recall"])[:, 0].mean(1)
-    return [
-        Measure(
-            "mean recall (0 to 1) during the first spell of noise, Bundle minus MLP", gap, above=0
-        )
-    ]
+def _slower(runs: Runs) -> Evidence:
+    bundle, mlp = (mean_recall(runs[model]) for model in NAMES)
+    tuned_bundle, tuned_mlp = (mean_recall(runs[f"tuned.{model}"]) for model in NAMES)
+    what = "mean recall (0 to 1) during the first spell of noise"
+    return Evidence(
+        [Measure(f"{what}, Bundle minus MLP", bundle - mlp, above=0)],
+        f"Under noise the Bundle recalls {bundle.mean():.1%} and the MLP {mlp.mean():.1%} at the "
+        f"paper's rate, against {tuned_bundle.mean():.1%} and {tuned_mlp.mean():.1%} at tuned rates.",
+        [Measure(f"{what} at tuned rates, Bundle minus MLP", tuned_bundle - tuned_mlp, above=0)],
+    )
 
 
-def _second_decay(runs: Runs) -> list[Measure]:
-    return [
-        Measure(
-            f"recall (0 to 1) after the second spell of noise minus after the first, {name}",
-            np.diff(runs[model]["recall"][..., -1])[:, 0],
-            above=0,
-        )
-        for model, name in NAMES.items()
-    ]
+def _second_decay(runs: Runs) -> Evidence:
+    def spared(prefix: str, model: str) -> np.ndarray:
+        """As a share, since a network that loses little has little to gain."""
+        first, second = (1 - runs[f"{prefix}.{model}"]["recall"][..., -1]).T
+        return (first - second) / max(np.nanmean(first), 1e-6)
+
+    what = "share of the recall lost to noise that relearning spares"
+    bundle, mlp = (spared("fresh", model) for model in NAMES)
+    lead = spared("tuned", "bundle") - spared("tuned", "mlp")
+    return Evidence(
+        [
+            Measure(f"{what}, Bundle", bundle, above=0),
+            Measure(f"{what}, MLP", mlp, above=0),
+            Measure(f"{what}, Bundle minus MLP", bundle - mlp, above=0),
+        ],
+        f"One relearning spares the Bundle {bundle.mean():.0%} of what noise had cost it, and the "
+        f"MLP {mlp.mean():.0%}.",
+        [Measure(f"{what} at tuned rates, Bundle minus MLP", lead, above=0)],
+    )
 
 
-def _savings(runs: Runs) -> list[Measure]:
-    def slope(model: str) -> np.ndarray:
-        steps = runs[model]["steps"][:, 1:]  # the first is learning, not relearning
-        return metrics.slope(np.arange(steps.shape[1]), steps)
+def _savings(runs: Runs) -> Evidence:
+    def saving(prefix: str, model: str) -> np.ndarray:
+        steps = runs[f"{prefix}.{model}"]["steps"][:, 1:]  # the first is learning, not relearning
+        return -100 * metrics.slope(np.arange(steps.shape[1]), steps) / np.nanmean(steps)
 
-    what = "change in the steps needed to relearn, per repetition"
-    return [Measure(f"{what}, {name}", slope(model), below=0) for model, name in NAMES.items()]
+    what = "fall in the steps needed to relearn, in % of their mean per repetition"
+    bundle, mlp = (saving("fresh", model) for model in NAMES)
+    lead = saving("tuned", "bundle") - saving("tuned", "mlp")
+    return Evidence(
+        [
+            Measure(f"{what}, Bundle", bundle, above=0),
+            Measure(f"{what}, MLP", mlp, above=0),
+            Measure(f"{what}, Bundle minus MLP", bundle - mlp, above=0),
+        ],
+        f"Each repetition saves the Bundle {bundle.mean():.0f}% of its steps, and the MLP "
+        f"{mlp.mean():.0f}%.",
+        [Measure(f"{what}, at tuned rates, Bundle minus MLP", lead, above=0)],
+    )
 
+
+_ESPECIALLY = 'It now tests "especially the Bundle" too. Judged on new seeds.'
 
 CHAPTER = Chapter(
     "spaced_repetition",
     {
         "quick": lambda: plan(2, samples=50, repetitions=3),
-        "paper": lambda: plan(20),
+        "paper": paper,
+        "search": lambda: trials_of(sweeps()),
     },
     [
         Claim(
@@ -212,6 +169,8 @@ CHAPTER = Chapter(
             "Under training on noise, recall decays about exponentially "
             "after a short accelerating phase.",
             _exponential,
+            revised=f"The noise lasts {LONG_DECAY - 1:,} steps, so that the Bundle has a decay to "
+            "fit, and a straight line no longer passes. Judged on new seeds.",
         ),
         Claim(
             "C9",
@@ -222,14 +181,18 @@ CHAPTER = Chapter(
         Claim(
             "C10",
             "Cao 3c",
-            "Once a task has been relearned, more of it survives training on noise.",
+            "Once a task has been relearned, more of it survives training on noise, "
+            "especially in the Bundle.",
             _second_decay,
+            revised=_ESPECIALLY,
         ),
         Claim(
             "C11",
             "Cao 3d",
-            "Relearning a forgotten task takes fewer steps with each repetition.",
+            "Relearning a forgotten task takes fewer steps with each repetition, "
+            "especially in the Bundle.",
             _savings,
+            revised=_ESPECIALLY,
         ),
     ],
 )
