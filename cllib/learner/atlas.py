@@ -11,7 +11,7 @@ from cllib.learner.evidence import Calibration, ErrorRates, Evidence, class_odds
 from cllib.learner.units import Units
 
 _BOOKKEEPING = 3000  # bytes of names and small numbers in a pickle
-_SIZE = 5.0  # a chart splits at this many rows times sqrt(features)...
+_SIZE = 3.2  # a chart splits at this many rows times sqrt(features)...
 _MIN_SIZE = 20  # ...or at this many, if that is more
 _CROWDED = 1.8  # ...or at this many times the average that the budget forces
 _FOLD = 32  # deviations that a chart folds in at once; fewer while it is small
@@ -146,10 +146,14 @@ class Atlas:
                 owners[closer] = self.charts.open(label, centre, now)
         return owners
 
-    def _reach(self, charts: np.ndarray) -> np.ndarray:
-        """The squared distance from each chart's mean within which its rows are expected."""
+    def _reach(self, charts: np.ndarray, explained: np.ndarray | float = 0.0) -> np.ndarray:
+        """The squared distance within which each chart's rows are expected.
+
+        It is measured from the mean, less whatever scatter is `explained`.
+        """
         count, prior_rows = self.charts["count"][charts], 4
-        spread = (self.charts["scatter"][charts] + prior_rows * self._spread) / (count + prior_rows)
+        scatter = np.maximum(self.charts["scatter"][charts] - explained, 0)
+        spread = (scatter + prior_rows * self._spread) / (count + prior_rows)
         # With few features, distances vary more about their mean.
         return (_FAR + 10 / self._varying()) * (1 + 1 / count) * spread
 
@@ -168,8 +172,7 @@ class Atlas:
         evidence, truth = self._weigh(rows[chosen]), labels[chosen]
         odds = self._odds(evidence)
         self._errors.update(odds.argmax(1) != truth)
-        within_reach = evidence.distances < self._reach(evidence.charts)
-        familiar = within_reach.any(1)
+        familiar = self._is_familiar(evidence)
         arrived = np.bincount(labels, minlength=len(self.class_rows))
         surge = arrived / np.maximum(self.class_rows, 1)
         self.calibration.update(odds[familiar], truth[familiar], surge)
@@ -179,16 +182,25 @@ class Atlas:
         np.maximum.at(last_position, labels, np.arange(len(labels)))
         claimants = self.charts["label"][evidence.charts]
         arriving = last_position[claimants] >= chosen[:, None]
-        self._judge(evidence, claimants == truth[:, None], arriving, within_reach)
+        self._judge(evidence, claimants == truth[:, None], arriving & familiar[:, None])
 
-    def _judge(
-        self, evidence: Evidence, own: np.ndarray, arriving: np.ndarray, within_reach: np.ndarray
-    ) -> None:
+    def _is_familiar(self, evidence: Evidence) -> np.ndarray:
+        """Whether each row is like some chart's. Mistakes on a new kind of row are not drift.
+
+        A large chart reaches far, so the row must also lie near the plane of its directions.
+        """
+        near = evidence.charts
+        off_plane = evidence.distances - np.vecdot(evidence.coordinates, evidence.coordinates)
+        explained = self.charts["folded"][near] * self.charts["variances"][near].sum(2)
+        is_close = evidence.distances < self._reach(near)
+        return (is_close & (off_plane < self._reach(near, explained))).any(1)
+
+    def _judge(self, evidence: Evidence, own: np.ndarray, liable: np.ndarray) -> None:
         """Doubt the charts that claimed other classes' rows, and drop those that keep doing so."""
         scores = evidence.scores
         best_own = np.where(own, scores, -np.inf).max(1, keepdims=True)
         right = own & (scores == best_own)
-        wrong = ~own & (scores > best_own) & arriving & within_reach.any(1, keepdims=True)
+        wrong = ~own & (scores > best_own) & liable
         if not self._errors.risen:
             # Where classes merely overlap, many charts outscore the right one. Blame only the best.
             wrong &= scores == 0

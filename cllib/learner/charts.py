@@ -7,7 +7,7 @@ import numpy as np
 
 from cllib.learner.units import Rescaling
 
-RANK = 32
+RANK = 24
 _WIDE = 128  # with more features than this, directions are rounded to one byte an entry
 _HALF_NORMAL_MEAN = math.sqrt(2 / math.pi)
 

@@ -26,7 +26,7 @@ from cllib.learner.units import Units
 class ContinualClassifier(ClassifierMixin, BaseEstimator):
     """A classifier that learns a changing stream in one pass, with no task boundaries or replay.
 
-    By default it covers each class with an atlas of charts. A chart is the count, mean and 32
+    By default it covers each class with an atlas of charts. A chart is the count, mean and 24
     leading principal directions of some nearby rows of that class, so this is a mixture of
     probabilistic PCA, and no neural network. Labels may first appear at any time. Charts split as
     they fill, merge at the budget, and are dropped if they keep claiming other classes' rows.

@@ -20,10 +20,11 @@ _RISE = 2.0  # a recent error rate this many times the usual one suggests drift
 
 
 class Evidence(NamedTuple):
-    """For each row, the charts with the nearest means. All three are (rows, shortlist)."""
+    """For each row, the charts with the nearest means. Each is (rows, shortlist)."""
 
     charts: np.ndarray
     distances: np.ndarray  # squared, to the mean
+    coordinates: np.ndarray  # along the directions, on a further axis
     scores: np.ndarray  # tempered log density, relative to the row's best chart
 
 
@@ -44,7 +45,7 @@ def weigh(charts: Charts, rows: np.ndarray, features: int, spread: float) -> Evi
     misfit = (_TAILS + features) * np.log(_TAILS + mahalanobis) + np.log(widened / noise).sum(2)
     weights = charts["count"][near] * (1 - charts["doubt"][near]) ** _DOUBT
     scores = (np.log(weights) - misfit / 2) / max(1, features / _INDEPENDENT)
-    return Evidence(near, distances, scores - scores.max(1, keepdims=True))
+    return Evidence(near, distances, coordinates, scores - scores.max(1, keepdims=True))
 
 
 def class_odds(scores: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
