@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cllib.continual.baselines.network import Network
+from cllib.continual.dense import product
 from cllib.continual.feed import Layout
 from cllib.continual.method import method
 from cllib.runs.experiment import Positive
@@ -51,7 +52,8 @@ class OWM(Network):
             mean = rows.mean(0)
             gain = projector @ mean
             projector.addr_(gain, gain / (self.alpha + mean @ gain), alpha=-1)
-            change = slope.T @ (rows @ projector)  # cheaper than projecting the gradient itself
+            # Projecting the rows is cheaper than projecting the gradient.
+            change = product(slope.T, product(rows, projector.T).T)
             layer.weight.detach().sub_(change[:, :-1], alpha=self.lr)
             layer.bias.detach().sub_(change[:, -1], alpha=self.lr)
         return error.detach()

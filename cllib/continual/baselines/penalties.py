@@ -10,7 +10,7 @@ from cllib.continual.baselines.network import Network
 from cllib.continual.feed import Layout
 from cllib.continual.method import as_rows, method
 from cllib.runs.experiment import Positive
-from cllib.training.progress import Part
+from cllib.training.progress import Part, State
 
 
 @method
@@ -28,14 +28,16 @@ class Anchored(Network):
         super().start(layout, seeds, device)
         self.anchor_ = [w.clone() for w in self.weights()]
         self.stiffness_ = [torch.zeros_like(w) for w in self.anchor_]  # lr * strength * importance
+        self.pull_: list[Tensor] = []  # the share of the way to the anchor that a step takes
 
     def weights(self) -> list[Tensor]:
         return [w.detach() for w in self.network_.parameters()]
 
     def learn(self, x: Tensor, y: Tensor, step: int) -> Tensor:
         error = super().learn(x, y, step)
-        for w, anchor, stiffness in zip(self.weights(), self.anchor_, self.stiffness_, strict=True):
-            w.addcmul_(stiffness, anchor).div_(1 + stiffness)
+        if not self.pull_:
+            self.pull_ = [stiffness / (1 + stiffness) for stiffness in self.stiffness_]
+        torch._foreach_lerp_(self.weights(), self.anchor_, self.pull_)
         return error
 
     def importance(self, x: Tensor) -> list[Tensor]:
@@ -47,6 +49,11 @@ class Anchored(Network):
             stiffness.add_(importance, alpha=self.lr * self.strength)
         for anchor, w in zip(self.anchor_, self.weights(), strict=True):
             anchor.copy_(w)
+        self.pull_ = []
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.pull_ = []
 
     def parts(self) -> dict[str, Part]:
         return super().parts() | {"anchor": self.anchor_, "stiffness": self.stiffness_}
