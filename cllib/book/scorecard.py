@@ -1,18 +1,17 @@
 """Every claim, judged on the finished runs of the paper profile."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import TypedDict
 
 from cllib.book.chapters import CHAPTERS, load_chapter
-from cllib.book.claims import Claim, Measure, verdict
-from cllib.book.plans import is_under
+from cllib.book.claims import Claim, Evidence, Measure, verdict
 from cllib.book.project import Project
 from cllib.runs.experiment import Plan, Run
 from cllib.runs.results import Result
 
-NOT_RUN = "not run"
+NOT_RUN, CONTEXT = "not run", "context"
 Load = Callable[[Run], Result | None]
 Range = tuple[float | None, float | None]  # an open or unknown end is None
 
@@ -30,28 +29,24 @@ class Statistic(TypedDict):
     verdict: str
 
 
-class Finding(TypedDict):
-    """A claim's verdict at one scale."""
-
-    scale: str
-    verdict: str
-    measures: list[Statistic]
-
-
 class Entry(TypedDict):
-    """A claim and its findings. The keys after those repeat the first finding's headline."""
+    """A claim and its `Evidence`. The keys from `statistic` on repeat its headline measure."""
 
     id: str
     chapter: str
     figure: str
     claim: str
-    findings: list[Finding]
+    verdict: str
+    holds_up: str | None
+    why: str
+    revised: str
+    scale: str
+    measures: list[Statistic]
+    control: list[Statistic]
     statistic: str | None
     estimate: float | None
     interval: Range | None
     seeds: int
-    verdict: str
-    scale: str | None
 
 
 class _Unfinished(Exception):
@@ -61,10 +56,8 @@ class _Unfinished(Exception):
 class _Runs(Mapping[str, Result]):
     """A plan's results, loaded as a claim asks for them."""
 
-    def __init__(self, plan: Plan, prefix: str, load: Load) -> None:
-        under = {name: run for name, run in plan.items() if is_under(name, prefix)}
-        self._plan = {name.removeprefix(f"{prefix}."): run for name, run in under.items()}
-        self._load = load
+    def __init__(self, plan: Plan, load: Load) -> None:
+        self._plan, self._load = plan, load
 
     def __getitem__(self, name: str) -> Result:
         if (result := self._load(self._plan[name])) is None:
@@ -91,37 +84,39 @@ def _describe(measure: Measure) -> Statistic:
         diverged=measure.diverged,
         claimed=(finite(measure.above), finite(measure.below)) if measure.decides else None,
         paper=measure.paper,
-        verdict=measure.verdict() if measure.decides else "control",
+        verdict=measure.verdict() if measure.decides else CONTEXT,
     )
 
 
-def headline(finding: Finding) -> Statistic:
-    """The first statistic that gives the finding its verdict."""
-    return next(m for m in finding["measures"] if m["verdict"] == finding["verdict"])
+def headline(measures: Sequence[Statistic], verdict: str) -> Statistic | None:
+    """The first statistic that gives a claim its verdict."""
+    return next((m for m in measures if m["verdict"] == verdict), None)
 
 
 def judge(claim: Claim, plan: Plan, load: Load, chapter: str = "") -> Entry:
-    findings = []
-    for prefix, scale in claim.scales.items():
-        try:
-            measures = claim.measure(_Runs(plan, prefix, load))
-        except _Unfinished:
-            continue
-        described = [_describe(measure) for measure in measures]
-        findings.append(Finding(scale=scale, verdict=verdict(measures), measures=described))
-    first = headline(findings[0]) if findings else None
+    try:
+        evidence = claim.rule(_Runs(plan, load))
+        found = verdict(evidence.measures)
+    except _Unfinished:
+        evidence, found = Evidence([], "Its runs are missing or stale."), NOT_RUN
+    measures = [_describe(measure) for measure in evidence.measures]
+    first = headline(measures, found)
     return Entry(
         id=claim.id,
+        chapter=chapter,
         figure=claim.figure,
         claim=claim.text,
-        findings=findings,
+        verdict=found,
+        holds_up=evidence.holds_up(),
+        why=evidence.why,
+        revised=claim.revised,
+        scale=claim.scale,
+        measures=measures,
+        control=[_describe(measure) for measure in evidence.control],
         statistic=first["statistic"] if first else None,
         estimate=first["estimate"] if first else None,
         interval=first["interval"] if first else None,
         seeds=first["seeds"] if first else 0,
-        verdict=first["verdict"] if first else NOT_RUN,
-        scale=findings[0]["scale"] if findings else None,
-        chapter=chapter,
     )
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from cllib.book.claims import INCONCLUSIVE, REFUTED, REPRODUCED
-from cllib.book.scorecard import NOT_RUN, Entry, Finding, Statistic, headline
+from cllib.book.claims import HOLDS_UP, INCONCLUSIVE, REFUTED, REPRODUCED
+from cllib.book.scorecard import NOT_RUN, Entry, Statistic, headline
 from cllib.runs.results import Result
 from cllib.training.metrics import mean_interval
 
@@ -66,51 +66,65 @@ def _place(entry: Entry) -> str:
     return re.sub(r"^(\w+) (?=\d)", r"\1 Fig. ", entry["figure"])
 
 
-def _scale(finding: Finding) -> str:
-    seeds = max(m["seeds"] for m in finding["measures"] if m["claimed"])
-    return f"Scale: {finding['scale']}" + (f"; {seeds} seeds." if seeds else ".")
+def _scale(entry: Entry) -> str:
+    seeds = max((m["seeds"] for m in entry["measures"] if m["claimed"]), default=0)
+    return f"Scale: {entry['scale']}" + (f"; {seeds} seeds." if seeds else ".")
 
 
-def _finding_table(finding: Finding) -> str:
-    measures = finding["measures"]
+def _measures_table(measures: Sequence[Statistic], answers: Mapping[str, str]) -> str:
     columns = {
         "Statistic": [m["statistic"] for m in measures],
         "Ours [95% interval]": [estimate(m) for m in measures],
         "The paper's": [m["paper"] or "" for m in measures],
         "Claimed range": [_claimed(m) for m in measures],
-        "Verdict": [m["verdict"] for m in measures],
+        "Answer": [answers.get(m["verdict"], m["verdict"]) for m in measures],
     }
     filled = {header: cells for header, cells in columns.items() if any(cells)}
     return markdown(list(filled), zip(*filled.values(), strict=True))
 
 
+def answers(entry: Entry) -> str:
+    """The verdict, and whether it holds up if anything is compared."""
+    return entry["verdict"] + (f"; holds up: {entry['holds_up']}" if entry["holds_up"] else "")
+
+
 def verdict_section(entry: Entry) -> str:
-    """One claim, with every measure and control behind its verdict."""
-    statement = f"**{entry['id']}: {entry['verdict']}.** {entry['claim']} ({entry['figure']})"
-    parts = [anchor(entry["id"]), statement]
-    for finding in entry["findings"]:
-        parts += [f"*{_scale(finding)}*", _finding_table(finding)]
+    """One claim, with every measure and control behind its two answers."""
+    statement = f"**{entry['id']}: {answers(entry)}.** {entry['claim']} ({entry['figure']})"
+    parts = [anchor(entry["id"]), statement, entry["why"]]
+    if entry["measures"]:
+        parts += [f"*{_scale(entry)}*", _measures_table(entry["measures"], {})]
+    if entry["control"]:
+        parts += ["*Against its control:*", _measures_table(entry["control"], HOLDS_UP)]
+    if entry["revised"]:
+        parts.append(f"*This rule was changed after its first runs. {entry['revised']}*")
     return "\n\n".join(parts)
 
 
 def tally(entries: Sequence[Entry]) -> str:
     counts = Counter(entry["verdict"] for entry in entries)
     found = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
-    return f"Of the {len(entries)} claims: {found}."
+    controlled = Counter(entry["holds_up"] for entry in entries if entry["holds_up"])
+    return (
+        f"Of the {len(entries)} claims: {found}. Of the {controlled.total()} with a control, the "
+        f"advantage holds up in {controlled['yes']}, goes in {controlled['no']}, and is unclear in "
+        f"{controlled['unclear']}."
+    )
 
 
 def _evidence(entry: Entry, strong: str = "") -> list[str]:
-    """Sentences: the headline, every statistic that the paper gives a value for, and the scale."""
-    if not entry["findings"]:
-        return []
-    finding = entry["findings"][0]
-    first = headline(finding)
-    sentences = []
-    for measure in [first, *(m for m in finding["measures"] if m["paper"] and m is not first)]:
+    """Sentences: why, the headline, every statistic that the paper has a value for, the scale."""
+    first = headline(entry["measures"], entry["verdict"])
+    if first is None:
+        return [entry["why"]]
+    sentences = [entry["why"]]
+    for measure in [first, *(m for m in entry["measures"] if m["paper"] and m is not first)]:
         ours = f"{measure['statistic']}: {strong}{estimate(measure)}{strong}"
         paper = f" The paper's: {measure['paper']}." if measure["paper"] else ""
-        sentences.append(f"{ours[0].upper()}{ours[1:]}.{paper} Claimed range: {_claimed(measure)}.")
-    return [*sentences, _scale(finding)]
+        claimed = f" Claimed range: {_claimed(measure)}." if measure["claimed"] else ""
+        sentences.append(f"{ours[0].upper()}{ours[1:]}.{paper}{claimed}")
+    changed = " The rule was changed after its first runs." if entry["revised"] else ""
+    return [*sentences, _scale(entry) + changed]
 
 
 def claim_link(entry: Entry) -> str:
@@ -123,11 +137,12 @@ def scorecard_markdown(entries: Sequence[Entry]) -> str:
         (
             f"{claim_link(entry)} ({_place(entry)})",
             f"**{entry['verdict']}**",
+            f"**{entry['holds_up']}**" if entry["holds_up"] else "",
             "<br>".join(_evidence(entry, strong="**")),
         )
         for entry in entries
     ]
-    return markdown(("Claim", "Verdict", "Evidence [95% interval]"), rows)
+    return markdown(("Claim", "Verdict", "Holds up", "Why, and the evidence [95% interval]"), rows)
 
 
 def duration(seconds: float) -> str:
@@ -151,6 +166,8 @@ def scorecard_text(entries: Sequence[Entry]) -> str:
     lines = []
     for entry in entries:
         texts = [f"{entry['id']:4} {entry['verdict']:15} {entry['claim']} ({_place(entry)})"]
+        if entry["holds_up"]:
+            texts.append(" " * 21 + f"Holds up against its control: {entry['holds_up']}.")
         texts += [" " * 21 + sentence for sentence in _evidence(entry)]
         lines += [textwrap.fill(text, 100, subsequent_indent=" " * 21) for text in texts]
     return "\n".join([*lines, "", tally(entries)])

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from cllib.book.claims import Claim, Measure, Runs
+from cllib.book.claims import Claim, Evidence, Measure, Runs
 from cllib.book.plans import Chapter
 from cllib.ideas.cascade import Cascade
 from cllib.ideas.diffusion import Chain
@@ -137,23 +137,28 @@ def gaussian_drift_error(depth: int = 5, coupling: float = 1 / 8, ratio: float =
     return float(np.abs(drift.numpy() - Chain(depth, coupling, ratio).matrix()).max())
 
 
-def elastic_error(coupling: float = 0.1, steps: int = 20) -> float:
-    """The largest gap between EWC and cascades of one level, frozen by a huge capacity."""
-    fisher = coupling * torch.linspace(0.1, 1, 5, dtype=torch.float64)
-    weights = [torch.ones((), dtype=torch.float64, requires_grad=True) for _ in fisher]
-    cascades = [
-        Cascade(torch.optim.SGD([w]), 1, float(f), 1e12, exact=True)
-        for w, f in zip(weights, fisher, strict=True)
-    ]
+def printed_drift_error(coupling: float = 1 / 8, ratio: float = 2.0) -> float:
+    """The largest gap between Eq. 1 and Eq. 12 as printed, in their factors of w, u_1 and u_2."""
+    capacity, g_01, g_12 = ratio, coupling, coupling / ratio
+    printed = capacity * np.array([g_01, g_12 - g_01, -g_12])
+    return float(np.abs(printed - Chain(2, coupling, ratio).matrix()[1]).max())
+
+
+def elastic_error(importances: Sequence[float], steps: int = 20) -> float:
+    """The largest gap between EWC and a cascade of one level, frozen by a huge capacity.
+
+    As in the paper, all weights share one coupling. It is their mean importance.
+    """
+    fisher = torch.tensor(importances, dtype=torch.float64)
+    weights = torch.ones_like(fisher, requires_grad=True)
+    cascade = Cascade(torch.optim.SGD([weights]), 1, fisher.mean().item(), 1e12, exact=True)
     elastic = torch.full_like(fisher, 3.0, requires_grad=True)  # pushed from its anchor, 1, to 3
-    for weight, cascade in zip(weights, cascades, strict=True):
-        cascade.reset()
-        weight.data += 2
+    cascade.reset()
+    weights.data += 2
     for _ in range(steps):
         elastic.data -= torch.autograd.grad((fisher * (elastic - 1) ** 2).sum() / 2, elastic)[0]
-        for cascade in cascades:
-            cascade.step()
-    return (torch.stack(weights) - elastic).abs().max().item()
+        cascade.step()
+    return (weights - elastic).abs().max().item()
 
 
 def plan(seeds: int, chains: int, dt: float) -> Plan:
@@ -165,11 +170,11 @@ def plan(seeds: int, chains: int, dt: float) -> Plan:
     return runs | {"weight": Run(Langevin(1, 0.1, "weight", chains, dt=dt), seeds)}
 
 
-def _stationary(runs: Runs) -> list[Measure]:
+def _stationary(runs: Runs) -> Evidence:
     names = [f"both.{i}.{j}" for i in range(len(TEMPERATURES)) for j in range(len(RATE_RATIOS))]
     worst = np.max([divergence(runs[name]) for name in names], axis=0)
     residual = np.array(float(fokker_planck_residual() != 0))
-    return [
+    measures = [
         Measure(
             "KL divergence of the samples from the posterior, worst of 9 settings, in nats",
             worst,
@@ -182,32 +187,40 @@ def _stationary(runs: Runs) -> list[Measure]:
             exact=True,
         ),
     ]
+    return Evidence(
+        measures,
+        f"In nine settings the samples lie within {worst.mean():.1g} nats of the posterior.",
+    )
 
 
-def _same_dynamics(runs: Runs) -> list[Measure]:
-    return [
-        Measure(
-            "largest gap between the cascade's flow and the sampler's drift, signs corrected",
-            np.array(gaussian_drift_error()),
-            below=1e-9,
-            exact=True,
-        ),
-        Measure(
-            "KL divergence from the posterior with noise on the weight alone, in nats",
-            divergence(runs["weight"]),
-        ),
-    ]
+def _same_dynamics(runs: Runs) -> Evidence:
+    what = "largest gap between the cascade's flow and the sampler's drift"
+    printed, corrected = printed_drift_error(), gaussian_drift_error()
+    return Evidence(
+        [
+            Measure(f"{what}, as printed", np.array(printed), below=1e-9, exact=True),
+            Measure(f"{what}, with our two corrections", np.array(corrected), exact=True),
+            Measure(
+                "KL divergence from the posterior with noise on the weight alone, in nats",
+                divergence(runs["weight"]),
+            ),
+        ],
+        f"As printed, Eq. 12 is off by {printed:.2g}; with one sign flipped and one rate inverted, "
+        f"it is off by {round(corrected, 9):g}.",
+    )
 
 
-def _elastic(runs: Runs) -> list[Measure]:
-    return [
-        Measure(
-            "largest gap between the weights under EWC and under one frozen level",
-            np.array(elastic_error()),
-            below=1e-9,
-            exact=True,
-        )
-    ]
+def _elastic(runs: Runs) -> Evidence:
+    what = "largest gap between the weights under EWC and under one frozen level"
+    equal, unequal = elastic_error([0.05] * 3), elastic_error([0.01, 0.05, 0.1])
+    return Evidence(
+        [
+            Measure(f"{what}, if all matter equally", np.array(equal), below=1e-9, exact=True),
+            Measure(f"{what}, if they differ tenfold", np.array(unequal), exact=True),
+        ],
+        f"One frozen level is EWC, to within {round(equal, 9):g}, if all weights matter equally; if "
+        f"not, the paper's single coupling leaves {unequal / 2:.0%} of a push unaccounted for.",
+    )
 
 
 CHAPTER = Chapter(
@@ -225,13 +238,14 @@ CHAPTER = Chapter(
             "Kappel Eq. 9-12",
             "With Gaussian priors, sampling the posterior (Eq. 6) is the memory cascade (Eq. 1).",
             _same_dynamics,
+            revised="It now tests the equation as printed, and shows our corrections beside it.",
         ),
         Claim(
             "K12",
             "Kappel abstract",
-            "Elastic weight consolidation (EWC) is a cascade of one frozen level, "
-            "with a coupling for each weight.",
+            "Elastic weight consolidation (EWC) is a close relative of the cascade.",
             _elastic,
+            revised="It now uses the paper's single coupling, and not one for each weight.",
         ),
     ],
 )
