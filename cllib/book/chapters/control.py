@@ -214,7 +214,7 @@ class Arena:
             "testing": torch.zeros(len(seeds), settings.episodes // settings.test_every),
             "weights": self._weights(),  # each seed's at its end
         }
-        self._seeds = len(seeds)
+        self._seeds, self._optimizers = len(seeds), optimizers
         self._test_envs: list[gym.Env] = []
 
     def fraction_done(self) -> float:
@@ -268,7 +268,8 @@ class Arena:
         self.loop.memory.filled().copy_(state["memory"])
         restore(self.log, state["log"])
 
-    def _test(self, rows: list[int]) -> None:
+    def rewards(self, rows: list[int]) -> Tensor:
+        """These rows' mean reward without exploration. It changes nothing in their training."""
         tests = self.settings.tests
         while len(self._test_envs) < len(rows) * tests:
             self._test_envs.append(self.settings.environment())
@@ -278,9 +279,15 @@ class Arena:
             [Episode(next(envs), player.seed, "testing", player.number, k) for k in range(tests)]
             for player in players
         ]
-        rewards = play(select(self.loop.policy, rows), episodes).mean(1)
-        for row, player, reward in zip(rows, players, rewards, strict=True):
-            test = player.number // self.settings.test_every - 1
+        return torch.from_numpy(play(select(self.loop.policy, rows), episodes).mean(1))
+
+    def set_rate(self, lr: float) -> None:
+        for optimizer in self._optimizers:
+            optimizer.lr.fill_(lr)
+
+    def _test(self, rows: list[int]) -> None:
+        for row, reward in zip(rows, self.rewards(rows), strict=True):
+            test = self.loop.players[row].number // self.settings.test_every - 1
             self.log["testing"][self.slots[row], test] = reward
 
     def _weights(self) -> Tensor:

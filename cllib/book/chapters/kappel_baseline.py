@@ -22,6 +22,10 @@ TRIED = [
     *grid(scale=SCALES, width=[100, 400], batch=[400], lr=[0.3, 1.0]),
 ]
 
+# The closest of those, which a test checks. The paper's experiments then change nothing in it.
+CLOSEST = {"scale": "centred", "width": 100, "batch": 100, "lr": 0.3}
+SETUP = KappelTrial(FOUR_TASKS, PLAIN, tests="epochs").changed(**CLOSEST)
+
 FILTERS = 16, 48, 128
 
 
