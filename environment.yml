@@ -4,14 +4,10 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
-  - pytorch-cpu>=2.9
-  - torchvision
-  - matplotlib-base
-  - numba
-  - pandas
-  - scikit-learn
+  - python=3.15
+  - swig
+  - cxx-compiler
   - pip
   - pip:
-      # The book's pinned tools and Gymnasium come from pyproject.toml.
-      - --editable .[book]
+      # The libraries come from pyproject.toml. The compiler is for Box2D.
+      - --editable .[book,lander]

@@ -15,7 +15,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.13"
+          python-version-file: .python-version
       - name: Lift the pins, but stay with Jupyter Book 1
         run: sed -i -E 's/"jupyter-book==[^"]+"/"jupyter-book<2"/; s/"([a-z-]+)==/"\1>=/g' pyproject.toml
       - run: make test

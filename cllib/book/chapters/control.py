@@ -1,6 +1,7 @@
 """Cao's Fig. 4: an agent trains for a number of episodes, and is tested along the way."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Annotated, Self
 
 import gymnasium as gym
@@ -35,6 +36,10 @@ from cllib.runs.experiment import (
 )
 from cllib.training.progress import Progress, State, restore
 from cllib.training.seeds import seeded, select, stack
+
+
+def has_box2d() -> bool:
+    return find_spec("Box2D") is not None
 
 
 @validated
@@ -94,6 +99,9 @@ class Control(Reseedable):
 
     def check(self) -> None:
         self.untrained()
+
+    def needs_download(self) -> bool:
+        return self.env.startswith("LunarLander") and not has_box2d()
 
     def group(self) -> int:
         return 10

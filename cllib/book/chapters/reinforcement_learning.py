@@ -51,7 +51,9 @@ def plan(
 
 
 def quick() -> Plan:
-    lander = {"episodes": 18, "test_every": 6, "tests": 2, "epsilon_decay": 0.9, "horizon": 100}
+    """Q-learning runs on CartPole, since a reader may have no Box2D."""
+    lander = {"env": "CartPole-v1", "episodes": 60, "test_every": 15, "tests": 2, "horizon": 100}
+    lander |= {"epsilon_decay": 0.95}
     pendulum = {"episodes": 3, "test_every": 1, "tests": 2, "horizon": 50}
     return plan(2, lander, pendulum, small=100, large=1000)
 
