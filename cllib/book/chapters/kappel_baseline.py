@@ -16,10 +16,9 @@ PLAIN = baselines.SGD(loss="squared")
 # The paper's accuracy on task A after so many tasks, and how far off a set-up may be, in points.
 BASELINE = {1: (97.9, 1), 2: (60, 10), 4: (14, 10)}
 
-SCALES = "unit", "centred", "standard"
 TRIED = [
-    *grid(scale=SCALES, width=[100, 400], batch=[100], lr=[0.1, 0.3]),
-    *grid(scale=SCALES, width=[100, 400], batch=[400], lr=[0.3, 1.0]),
+    *grid(scale=["unit", "centred", "standard"], width=[100], batch=[100], lr=[0.3, 0.6]),
+    *grid(scale=["centred"], width=[100], batch=[400], lr=[0.3, 1.0]),
 ]
 
 # The closest of those, which a test checks. The paper's experiments then change nothing in it.
@@ -32,7 +31,7 @@ FILTERS = 16, 48, 128
 def search() -> Plan:
     """Plain SGD on validation rows. No trial has a cascade."""
     base = Trial(FOUR_TASKS, PLAIN, first_seed=TUNING_SEED).changed(validation=True)
-    return {str(n): Run(base.changed(**settings), 5) for n, settings in enumerate(TRIED)}
+    return {str(n): Run(base.changed(**settings), 2) for n, settings in enumerate(TRIED)}
 
 
 def misses(run: Result) -> np.ndarray:
