@@ -1,6 +1,7 @@
 """`ContinualClassifier()` as its users see it."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -90,6 +91,32 @@ def test_tasks_survive_merging_at_the_budget(view):
     assert len(pickle.dumps(learner)) > 600_000
     assert sum(chart.rows for chart in learner.charts_) > 0.97 * 5 * len(X)
     assert min(learner.score(view(TEST_X[:, order]), TEST_Y) for order in orders) > 0.94
+
+
+def test_a_new_task_is_not_taken_for_drift():
+    """Its rows are within reach of a broad chart and nearer a narrow one, but in neither's plane."""
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=4000)
+    x = 0.05 * random.normal(size=(4000, 60))
+    x[:, :30] += random.normal(size=(4000, 3)).repeat(10, axis=1) * np.where(y, 1, 0.1)[:, None]
+    x[:, :10] += 2 * y[:, None]
+    x[:20] = 5 * random.choice([-1, 1], size=(20, 60))  # so that every column has one range
+    learner = feed(x, y, max_bytes=70_000)
+    before = learner.learner_.charts["doubt"].max()
+
+    rows = 0.05 * random.normal(size=(64, 60))
+    rows[:, 30:] += 0.8 * np.array([1, -1]).repeat(32)[:, None] * random.normal(size=30)
+    learner.learner_._audit(learner.learner_.units.scale(rows, float), np.array([1] * 63 + [0]))
+    assert learner.learner_.charts["doubt"].max() <= before
+    assert learner.score(x[-500:], y[-500:]) > 0.9
+
+
+def test_a_pickle_of_version_0_2_predicts_as_before_and_learns_on():
+    saved = pickle.loads((Path(__file__).parent / "released" / "atlas.pkl").read_bytes())
+    learner, (x, y) = saved["learner"], load_digits(return_X_y=True)
+    np.testing.assert_allclose(learner.predict_proba(x[-20:]), saved["probabilities"], atol=1e-6)
+    feed(x[1500:1700], y[1500:1700] % 5, learner=learner)
+    assert learner.score(x[1700:], y[1700:] % 5) > 0.9
 
 
 @settings(max_examples=10)

@@ -1,7 +1,6 @@
 """Experiments and methods by the names that the store knows them by."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 from cllib import baselines  # noqa: F401  (defines the methods)
 from cllib.book.chapters import CHAPTERS, load_chapter
@@ -10,10 +9,8 @@ from cllib.continual.method import Method
 from cllib.continual.stream import Stream
 from cllib.runs.experiment import Experiment
 
-T = TypeVar("T", Experiment, Method)
 
-
-def _by_name(base: type[T]) -> dict[str, type[T]]:
+def _by_name[T: (Experiment, Method)](base: type[T]) -> dict[str, type[T]]:
     found = {base.name: base} if "name" in vars(base) else {}
     for kind in base.__subclasses__():
         if kind.__module__.startswith("cllib."):

@@ -14,7 +14,8 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from cllib.book import player
-from cllib.book.chapters.control import Control
+from cllib.book.chapters.control import Control, has_box2d
+from cllib.book.display import say
 from cllib.continual.agents.episodes import Action, Episode, best_actions
 from cllib.errors import UsageError
 from cllib.runs.results import Result
@@ -121,6 +122,9 @@ def _sheet(panels: Sequence[Image.Image]) -> Image.Image:
 
 
 def show(runs: Mapping[str, Result[Control]], description: str, starts: int = 10) -> None:
+    if not has_box2d():
+        say("> **Not shown**, since it needs Box2D, which `make book` builds with a C++ compiler.")
+        return
     flights = {label: fly(run, starts) for label, run in runs.items()}
     frames, positions = [], []
     for start in range(starts):

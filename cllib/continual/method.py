@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self, TypeVar, dataclass_transform
+from typing import ClassVar, Self, dataclass_transform
 
 import numpy as np
 import pydantic
@@ -17,12 +17,11 @@ from cllib.errors import UsageError
 from cllib.runs.experiment import STRICT, Settings, digest
 from cllib.training.progress import Part, State, restore, save
 
-T = TypeVar("T")
 GIVEN_BOUNDARIES = "given boundaries"
 
 
 @dataclass_transform(kw_only_default=True)
-def method(cls: type[T]) -> type[T]:
+def method[T](cls: type[T]) -> type[T]:
     """A dataclass of checked settings, to which `start` adds the state."""
     return pydantic.dataclasses.dataclass(config=STRICT, eq=False, kw_only=True)(cls)  # type: ignore[return-value]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
@@ -14,7 +14,6 @@ from torch.optim.optimizer import StateDict
 from cllib.ideas.diffusion import Chain, Clock, Move
 
 Pull = Literal["direct", "penalty", "none"]
-Loss = TypeVar("Loss")
 Synapse = list[Tensor]  # a parameter, then its hidden levels
 _CPU_BATCH = 2**15  # weights
 
@@ -151,7 +150,7 @@ class Cascade(Optimizer):
         )
         return (1 - c) * error + c * self.chain.coupling / sum(map(torch.numel, weights)) * squares
 
-    def step(self, closure: Callable[[], Loss] | None = None) -> Loss | None:  # type: ignore[override]
+    def step[Loss](self, closure: Callable[[], Loss] | None = None) -> Loss | None:  # type: ignore[override]
         self._refuse_while_lent("step()")
         # The levels are taken before the inner step moves the weights.
         groups = [

@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,7 +18,6 @@ from cllib.kernels.agreement import Shapes, Snapshot, agree
 
 Arrays = tuple[np.ndarray, ...]
 Settings = dict[str, float]
-Result = TypeVar("Result")
 
 _SMALL_WORK = 2**17  # multiply-adds below which a call does not wait for Numba
 _THREAD_WORK = 2**22  # multiply-adds that repay the start of a thread
@@ -267,7 +265,9 @@ def _rows(x: Tensor, seeds: int) -> np.ndarray:
     return x.contiguous().numpy().reshape(seeds, -1, x.shape[-1])
 
 
-def _in_threads(work: Callable[[slice], Result], rows: np.ndarray, w: Arrays) -> list[Result]:
+def _in_threads[Result](
+    work: Callable[[slice], Result], rows: np.ndarray, w: Arrays
+) -> list[Result]:
     """Share a lone model's samples among PyTorch's number of threads, if there are enough."""
     seeds, count = rows.shape[:2]
     threads = min(torch.get_num_threads(), count // 32) if seeds == 1 else 1

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from typing import Annotated, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
+from typing import Annotated, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 import pydantic
@@ -21,12 +21,11 @@ Positive = Annotated[float, pydantic.Field(gt=0)]
 NonNegative = Annotated[float, pydantic.Field(ge=0)]
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
 
-T = TypeVar("T")
 STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=True)
 
 
-@dataclass_transform(frozen_default=True)
-def validated(cls: type[T]) -> type[T]:
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def validated[T](cls: type[T]) -> type[T]:
     """A frozen dataclass that checks its values and converts text from the command line."""
     return pydantic.dataclasses.dataclass(frozen=True, config=STRICT)(cls)  # type: ignore[return-value]
 

@@ -3,14 +3,11 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from cllib.runs.experiment import Arrays, Experiment, Run
 from cllib.runs.store import Record, Store
-
-E = TypeVar("E", bound=Experiment, covariant=True)
 
 
 def gather(seeds: Sequence[Arrays]) -> tuple[Arrays, list[int]]:
@@ -32,7 +29,7 @@ def split_by_seed(arrays: Arrays) -> list[Arrays]:
     return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
 
 
-class Result(dict[str, np.ndarray], Generic[E]):
+class Result[E: Experiment](dict[str, np.ndarray]):
     """A run's arrays, each leading with an axis of seeds."""
 
     def __init__(self, experiment: E, records: Sequence[Record], is_own: bool) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import ParamSpec, TypeVar
 
 import psutil
 from loky import ProcessPoolExecutor, cpu_count
@@ -15,8 +14,6 @@ from loky import ProcessPoolExecutor, cpu_count
 from cllib.errors import UsageError
 from cllib.training.devices import choose_device
 
-P = ParamSpec("P")
-T = TypeVar("T")
 PATIENCE = 60.0  # seconds for which a cluster may have no worker
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -45,7 +42,9 @@ class Workers:
 
 
 class ThisProcess(Executor):
-    def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    def submit[**P, T](
+        self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Future[T]:
         future: Future[T] = Future()
         future.set_result(work(*args, **kwargs))
         return future

@@ -5,15 +5,12 @@ import random
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cllib.ideas.layers import StackedLinear
-
-M = TypeVar("M", bound=nn.Module)
 
 
 def random_stream(seed: int, purpose: str, *counters: int) -> np.random.Generator:
@@ -37,7 +34,7 @@ def draw(
     return values.to(device)
 
 
-def seeded(build: Callable[[], M], seed: int) -> M:
+def seeded[M: nn.Module](build: Callable[[], M], seed: int) -> M:
     """A model initialised from this seed, leaving PyTorch's global generator as it was."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(random_stream(seed, "weights").integers(2**63)))
@@ -71,7 +68,7 @@ def set_global_random_state(state: tuple) -> None:
     torch.cuda.set_rng_state_all(state[3][: torch.cuda.device_count()])
 
 
-def stack(build: Callable[[], M], seeds: Sequence[int]) -> M:
+def stack[M: nn.Module](build: Callable[[], M], seeds: Sequence[int]) -> M:
     """One model that maps (seeds, batch, in) to (seeds, batch, out), each seed with its weights.
 
     It may be made of `nn.Linear`, cllib's layers and activations without parameters.
@@ -99,7 +96,7 @@ def keep(model: nn.Module, rows: Iterable[int]) -> None:
         torch.utils.swap_tensors(parameter, nn.Parameter(parameter.data[rows]))
 
 
-def select(model: M, rows: Iterable[int]) -> M:
+def select[M: nn.Module](model: M, rows: Iterable[int]) -> M:
     """A copy of a stacked model with only these seeds' rows."""
     chosen = copy.deepcopy(model)
     keep(chosen, rows)

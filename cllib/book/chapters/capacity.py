@@ -194,9 +194,9 @@ def _clusters_help(runs: Runs) -> Evidence:
             Measure(f"{what}, clustered inputs minus random ones", clustered - random, above=0),
             Measure(f"{what}, on clustered inputs", clustered),
         ],
-        f"To match a Bundle, an MLP needs {random.mean():.2g} times its parameters on random inputs "
-        f"and {clustered.mean():.2g} times on clustered ones, where tuned rates bring their losses "
-        f"to {typical(bundle)} and {typical(mlp)}.",
+        f"To match a Bundle, an MLP needs {random.mean():.2g} times its parameters on random "
+        f"inputs and {clustered.mean():.2g} times on clustered ones, where tuned rates bring their "
+        f"losses to {typical(bundle)} and {typical(mlp)}.",
         [
             Measure(
                 "log10 of the final loss on clustered inputs at tuned rates, MLP minus Bundle",

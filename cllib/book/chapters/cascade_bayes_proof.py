@@ -218,8 +218,8 @@ def _elastic(runs: Runs) -> Evidence:
             Measure(f"{what}, if all matter equally", np.array(equal), below=1e-9, exact=True),
             Measure(f"{what}, if they differ tenfold", np.array(unequal), exact=True),
         ],
-        f"One frozen level is EWC, to within {round(equal, 9):g}, if all weights matter equally; if "
-        f"not, the paper's single coupling leaves {unequal / 2:.0%} of a push unaccounted for.",
+        f"One frozen level differs from EWC by {round(equal, 9):g} if all weights matter equally, "
+        f"and by {unequal / 2:.0%} of a weight's change if their importance varies tenfold.",
     )
 
 

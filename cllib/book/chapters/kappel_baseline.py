@@ -51,7 +51,8 @@ def own_network() -> Plan:
     for filters in FILTERS:
         method = PLAIN.changed(network="conv", width=filters, lr=0.03, bfloat16=True)
         plain = KappelTrial(FOUR_TASKS, method).changed(tasks=2, batch=200)
-        cascade = baselines.Cascade(**method.parameters(), pull="penalty", depth=13, coupling=0.5)
+        cascade = baselines.Cascade(pull="penalty", depth=13, coupling=0.5)
+        cascade = cascade.changed(**method.parameters())
         runs[f"{filters}.plain"] = Run(plain, 1)
         runs[f"{filters}.slow"] = Run(plain.changed(lr=0.003), 1)
         runs[f"{filters}.penalty"] = Run(plain.changed(method=cascade), 1)

@@ -169,8 +169,8 @@ def _on_pendulum(runs: Runs) -> Evidence:
                 area(bundle - narrow),
             ),
         ],
-        f"At the paper's rate {frozen.sum()} of {len(frozen)} MLPs freeze, which is not forgetting; "
-        f"{words}",
+        f"At the paper's rate {frozen.sum()} of {len(frozen)} MLPs freeze, which is not "
+        f"forgetting; {words}",
         control,
     )
 
@@ -187,11 +187,11 @@ def _clocks_help(runs: Runs) -> Evidence:
         clock = runs[f"pendulum.small.{model}_clock"]["testing"][:, : ramp.shape[1]]
         label = f"early test reward of {name} on Pendulum, a bioclock minus a plain timer"
         control.append(Measure(label, area(clock - ramp), above=0))
-    gains = [f"{round(measure.mean):+}" for measure in measures]
+    gains = [f"{round(measure.mean)}" for measure in measures]
     return Evidence(
         measures,
         f"For the MLP and the Bundle a bioclock changes the reward by {gains[0]} and {gains[2]} on "
-        f"LunarLander, and by {gains[1]} and {gains[3]} on Pendulum, where the control is a plain timer.",
+        f"LunarLander, and by {gains[1]} and {gains[3]} on Pendulum.",
         control,
     )
 

@@ -88,8 +88,8 @@ def _forgets_less(runs: Runs) -> Evidence:
             Measure(f"the Bundle's loss on earlier tasks; {NOTHING_KEPT} is nothing kept", kept),
         ],
         f"At tuned rates the loss on all ten tasks ends at {tuned['bundle'].mean():.1f} for the "
-        f"Bundle and {tuned['mlp'].mean():.1f} for the MLP, where {NOTHING_KEPT} means that nothing "
-        "is kept.",
+        f"Bundle and {tuned['mlp'].mean():.1f} for the MLP, where {NOTHING_KEPT} means that "
+        "nothing is kept.",
         [
             Measure(f"{what}, MLP minus Bundle", tuned["mlp"] - tuned["bundle"], above=0),
             Measure(f"{what}, GLU minus Bundle", tuned["glu"] - tuned["bundle"]),

@@ -107,7 +107,8 @@ def _slower(runs: Runs) -> Evidence:
     return Evidence(
         [Measure(f"{what}, Bundle minus MLP", bundle - mlp, above=0)],
         f"Under noise the Bundle recalls {bundle.mean():.1%} and the MLP {mlp.mean():.1%} at the "
-        f"paper's rate, against {tuned_bundle.mean():.1%} and {tuned_mlp.mean():.1%} at tuned rates.",
+        f"paper's rate, against {tuned_bundle.mean():.1%} and {tuned_mlp.mean():.1%} at tuned "
+        "rates.",
         [Measure(f"{what} at tuned rates, Bundle minus MLP", tuned_bundle - tuned_mlp, above=0)],
     )
 

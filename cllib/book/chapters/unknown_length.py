@@ -48,7 +48,7 @@ def searches() -> dict[str, Search]:
 def best_copy(trials: Sequence[Result], kind: str) -> tuple[float, int]:
     """The rate, and the copy of this kind, with the best accuracy at the end."""
     scores = np.array([trial["copies"][:, KINDS[kind], -1].mean(0) for trial in trials])
-    trial, place = np.unravel_index(np.nanargmax(scores), scores.shape)
+    trial, place = divmod(int(np.nanargmax(scores)), scores.shape[1])
     return trials[trial].experiment.method.lr, KINDS[kind][place]
 
 

@@ -5,7 +5,7 @@ import os
 import secrets
 import warnings
 from numbers import Integral, Real
-from typing import ClassVar, Generic, Self, SupportsFloat, get_args
+from typing import ClassVar, Self, SupportsFloat, get_args
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +13,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from cllib.continual.agents import files
-from cllib.continual.agents.algorithms import Algorithm, Draw
+from cllib.continual.agents.algorithms import Algorithm
 from cllib.continual.agents.episodes import (
     best_actions,
     make_environment,
@@ -85,7 +85,7 @@ class _Finite(gym.Wrapper):
             )
 
 
-class Agent(Generic[Draw]):
+class Agent[Draw]:
     """The base of `DQL` and `DDPG`.
 
     Attributes:

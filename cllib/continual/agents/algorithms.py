@@ -6,7 +6,7 @@ own generator, so an episode can be rebuilt from its number and its actions.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -17,10 +17,8 @@ from cllib.continual.agents.episodes import Action
 from cllib.continual.agents.memory import Memory
 from cllib.training.seeds import take
 
-Draw = TypeVar("Draw")
 
-
-class Algorithm(Protocol[Draw]):
+class Algorithm[Draw](Protocol):
     @property
     def capacity(self) -> int:
         """The transitions that a seed's memory holds."""

@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 from torch import Tensor
 
-from cllib.continual.agents.algorithms import Algorithm, Draw
+from cllib.continual.agents.algorithms import Algorithm
 from cllib.continual.agents.episodes import Action, Episode, best_actions
 from cllib.continual.agents.memory import Memory
 from cllib.ideas.adam import Adam
@@ -17,7 +17,7 @@ from cllib.training import seeds
 from cllib.training.devices import graphed
 
 
-class Player(Generic[Draw]):
+class Player[Draw]:
     """One seed's environment, and the training episode that it is in."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Step(NamedTuple):
     ended: dict[int, Episode]  # by the player's row
 
 
-class Loop(Generic[Draw]):
+class Loop[Draw]:
     """Row `i` of the policy, of the optimisers and of the memory belongs to `players[i]`."""
 
     def __init__(
