@@ -94,21 +94,17 @@ def test_tasks_survive_merging_at_the_budget(view):
 
 
 def test_a_new_task_is_not_taken_for_drift():
-    """Its rows are within reach of a broad chart and nearer a narrow one, but in neither's plane."""
+    """Its rows are within a broad chart's reach and go to a narrow one, but lie in no plane."""
     random = np.random.default_rng(0)
-    y = random.integers(2, size=4000)
-    x = 0.05 * random.normal(size=(4000, 60))
-    x[:, :30] += random.normal(size=(4000, 3)).repeat(10, axis=1) * np.where(y, 1, 0.1)[:, None]
-    x[:, :10] += 2 * y[:, None]
-    x[:20] = 5 * random.choice([-1, 1], size=(20, 60))  # so that every column has one range
-    learner = feed(x, y, max_bytes=70_000)
-    before = learner.learner_.charts["doubt"].max()
+    y, plane = random.integers(2, size=4000), random.choice([-1, 1], size=(3, 60))
+    places = random.normal(size=(4000, 3)) * np.where(y, 1, 0.1)[:, None] + 2 * y[:, None]
+    x = places @ plane + 0.05 * random.normal(size=(4000, 60))
+    learner = feed(x, y, max_bytes=45_000)
+    atlas, doubted = learner.learner_, learner.learner_.charts["doubt"].copy()
 
-    rows = 0.05 * random.normal(size=(64, 60))
-    rows[:, 30:] += 0.8 * np.array([1, -1]).repeat(32)[:, None] * random.normal(size=30)
-    learner.learner_._audit(learner.learner_.units.scale(rows, float), np.array([1] * 63 + [0]))
-    assert learner.learner_.charts["doubt"].max() <= before
-    assert learner.score(x[-500:], y[-500:]) > 0.9
+    rows = plane.sum(0) + 0.9 * random.normal(size=(64, 60))
+    atlas._audit(atlas.units.scale(rows, float), np.arange(64) % 2)
+    assert atlas.charts["doubt"].tolist() == doubted.tolist()
 
 
 def test_a_pickle_of_version_0_2_predicts_as_before_and_learns_on():

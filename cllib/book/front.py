@@ -17,7 +17,7 @@ from cllib.book.scorecard import Entry, scorecard
 from cllib.errors import UsageError
 from cllib.runs.results import Result
 
-_STYLE = figures.STYLE | {"legend.fontsize": 9}
+_STYLE: dict[Any, Any] = figures.STYLE | {"legend.fontsize": 9}
 _METHODS: dict[str, dict[str, Any]] = {
     "plain": {"label": "plain SGD", "color": figures.RED},
     "penalty": {"label": "cascade", "color": figures.SKY, "linewidth": 3.5},

@@ -232,7 +232,7 @@ class Atlas:
         while len(self) > target:
             wanted = min(len(self) - target, len(self) // 8 + 1)
             self.charts.merge(
-                cheapest_pairs(self.charts, wanted, self.class_rows.sum(), self._full())
+                cheapest_pairs(self.charts, wanted, int(self.class_rows.sum()), self._full())
             )
 
     def _pool_spread(self) -> None:
