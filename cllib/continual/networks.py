@@ -3,18 +3,17 @@
 import torch
 from torch import Tensor, nn
 
-from cllib.continual.dense import Dense
 from cllib.errors import UsageError
 
 
 def mlp(pixels: int, width: int, classes: int) -> nn.Sequential:
     """Two hidden layers of ReLU units."""
     return nn.Sequential(
-        Dense(pixels, width),
+        nn.Linear(pixels, width),
         nn.ReLU(),
-        Dense(width, width),
+        nn.Linear(width, width),
         nn.ReLU(),
-        Dense(width, classes),
+        nn.Linear(width, classes),
     )
 
 

@@ -50,8 +50,6 @@ class Contest(NamedTuple):
     features: int  # of the ridge regression
     best: tuple[float, ...]  # each rival's value, in the order of `TRIED`, as a test checks
     seeds: int = 5
-    rival_seeds: int = 1
-    unreported: tuple[str, ...] = ()  # rivals that were tuned, but not run at full length
 
     def rivals(self) -> dict[str, Method]:
         untuned = {
@@ -70,12 +68,10 @@ class Contest(NamedTuple):
     def runs(self) -> Plan:
         plan = {"atlas": final(self.stream, OurAtlas(), self.seeds)}
         for name, method in self.rivals().items():
-            if name in self.unreported:
-                continue
             stream = self.stream
-            if name == "neighbours" and stream.change != "split":
+            if name == "neighbours" and stream in (ROTATED, PERMUTED):
                 stream = replace(stream, data=SOURCES["mnist_thinly_tested"])
-            plan[name] = final(stream, method, self.rival_seeds)
+            plan[name] = final(stream, method, self.seeds)
         return plan
 
     def search(self, rival: str) -> Search:
@@ -92,18 +88,11 @@ class Contest(NamedTuple):
 
 
 CONTESTS = {
-    "split": Contest(SPLIT, 22 * MB, 2000, best=(0.03, 0.01, 0.5, 0.2, 0.3, 1), rival_seeds=3),
-    "fashion": Contest(FASHION, 22 * MB, 2000, best=(0.03, 0.01, 0.1, 0.2, 0.3, 4)),
-    "resnet": Contest(RESNET, 7 * MB, 1000, best=(0.03, 0.1, 0.01, 0.7, 0.3, 12), rival_seeds=3),
-    "rotated": Contest(ROTATED, 64 * MB, 1000, best=(0.3, 0.1, 0.1, 0.7, 0.6, 4), seeds=1),
-    "permuted": Contest(
-        PERMUTED,
-        64 * MB,
-        1000,
-        best=(30.0, 0.3, 0.01, 0.07, 0.3, 1),
-        seeds=1,
-        unreported=("lda", "ridge", "neighbours"),
-    ),
+    "split": Contest(SPLIT, 22 * MB, 2000, best=(0.03, 0.001, 0.5, 0.2, 0.3, 7)),
+    "fashion": Contest(FASHION, 22 * MB, 2000, best=(0.03, 0.01, 0.3, 0.2, 0.2, 4)),
+    "resnet": Contest(RESNET, 7 * MB, 1000, best=(0.03, 0.1, 0.01, 0.7, 0.2, 12)),
+    "rotated": Contest(ROTATED, 64 * MB, 1000, best=(0.3, 0.1, 0.1, 0.7, 0.6, 4)),
+    "permuted": Contest(PERMUTED, 64 * MB, 1000, best=(30.0, 0.3, 0.01, 0.02, 0.3, 1)),
 }
 
 
@@ -116,7 +105,7 @@ def small_budget(contest: Contest) -> Plan:
     small = contest._replace(memory=2_500_000, features=480)
     methods = small.rivals() | {"atlas": OurAtlas(memory=small.memory)}
     names = "atlas", "ridge", "replay", "neighbours"
-    return {name: final(small.stream, methods[name], small.rival_seeds) for name in names}
+    return {name: final(small.stream, methods[name], small.seeds) for name in names}
 
 
 def tables() -> Plan:
@@ -144,12 +133,12 @@ def convolutions() -> Plan:
 
 
 def paper() -> Plan:
-    routed = CONTESTS["permuted"].rivals()["routed"]
+    hundred = CONTESTS["permuted"]._replace(stream=HUNDRED, seeds=1)
     topics = {name: contest.runs() for name, contest in CONTESTS.items()} | {
         "small": small_budget(CONTESTS["split"]),
         "sorted": {"atlas": final(SORTED, OurAtlas())},
         "shuffled": {"atlas": final(replace(SPLIT, order="joint"), OurAtlas())},
-        "hundred": {"atlas": final(HUNDRED, OurAtlas(), 1), "routed": final(HUNDRED, routed, 1)},
+        "hundred": hundred.runs(),
         "full_hundred": {"atlas": final(FULL_HUNDRED, OurAtlas(), 1)},
         "tables": tables(),
         "portrait": {"atlas": Run(Portrait(SPLIT, OurAtlas(), tests="final"), 1)},

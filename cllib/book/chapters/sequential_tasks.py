@@ -16,7 +16,10 @@ WIDTHS = {"bundle": 16, "mlp": 220, "glu": 131}  # 5304, 5508 and 5510 parameter
 NOTHING_KEPT = 16  # the loss of answering 0: the variance of an output
 RATES = 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2
 # The best of the "search" profile after one pass and after three, which a test checks.
-TUNED: dict[str, float] = {}
+TUNED = {
+    "once": {"bundle": 3e-4, "mlp": 3e-5, "glu": 1e-4},
+    "thrice": {"bundle": 3e-4, "mlp": 3e-5, "glu": 3e-4},
+}
 
 
 def plan(seeds: int, iterations: int) -> Plan:
@@ -25,8 +28,8 @@ def plan(seeds: int, iterations: int) -> Plan:
         ten = runs[f"ten.{model}"] = Run(
             Sequential(model, WIDTHS[model], iterations=iterations), seeds
         )
-        for passes in ("once", "thrice"):
-            runs[f"tuned.{passes}.{model}"] = at_rate(ten, TUNED.get(f"{passes}.{model}", 1e-3))
+        for passes, rates in TUNED.items():
+            runs[f"tuned.{passes}.{model}"] = at_rate(ten, rates[model])
         for second in ("contradiction", "negative") if model != "glu" else ():
             pair = Sequential(model, WIDTHS[model], 2, 1, iterations, second=second)
             runs[f"{second}.{model}"] = Run(pair, seeds)

@@ -15,7 +15,7 @@ from cllib.training import metrics
 NAMES = {"bundle": "Bundle", "mlp": "MLP"}
 RATES = 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3
 # The best of the "search" profile, which a test checks.
-TUNED: dict[str, float] = {}
+TUNED = {"bundle": 1e-3, "mlp": 3e-4}
 LONG_DECAY = 4001  # steps
 
 
@@ -24,9 +24,7 @@ def plan(seeds: int, **settings: int) -> Plan:
         "bundle": Run(Spaced("bundle", 16).changed(**settings), seeds),
         "mlp": Run(Spaced("mlp", 155).changed(**settings), seeds),
     }
-    return runs | {
-        f"tuned.{model}": at_rate(runs[model], TUNED.get(model, 1e-4)) for model in NAMES
-    }
+    return runs | {f"tuned.{model}": at_rate(runs[model], TUNED[model]) for model in NAMES}
 
 
 def paper() -> Plan:

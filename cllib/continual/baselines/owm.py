@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from cllib.continual.baselines.network import Network
-from cllib.continual.dense import product
 from cllib.continual.feed import Layout
 from cllib.continual.method import method
 from cllib.runs.experiment import Positive
@@ -52,8 +51,7 @@ class OWM(Network):
             mean = rows.mean(0)
             gain = projector @ mean
             projector.addr_(gain, gain / (self.alpha + mean @ gain), alpha=-1)
-            # Projecting the rows is cheaper than projecting the gradient.
-            change = product(slope.T, product(rows, projector.T).T)
+            change = slope.T @ (rows @ projector)  # cheaper than projecting the gradient itself
             layer.weight.detach().sub_(change[:, :-1], alpha=self.lr)
             layer.bias.detach().sub_(change[:, -1], alpha=self.lr)
         return error.detach()

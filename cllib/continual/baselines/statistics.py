@@ -7,7 +7,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from cllib.continual.dense import product
 from cllib.continual.feed import Layout
 from cllib.continual.method import Method, method
 from cllib.runs.experiment import Count, Fraction, Positive
@@ -62,7 +61,7 @@ class StreamingLDA(NearestMean):
     def learn(self, x: Tensor, y: Tensor, step: int) -> Tensor:
         before = x - self.means_[y]
         loss = super().learn(x, y, step)
-        self.scatter_ += product(before.T, (x - self.means_[y]).T)  # Welford's update, for a batch
+        self.scatter_.addmm_(before.T, x - self.means_[y])  # Welford's update, for a batch
         self.weights_ = None
         return loss
 
@@ -107,7 +106,7 @@ class RandomRidge(Method):
         self.weights_: Tensor | None = None
 
     def embed(self, x: Tensor) -> Tensor:
-        return product(x, self.directions_.T).add_(self.phases_).cos_() * (2 / self.features) ** 0.5
+        return torch.addmm(self.phases_, x, self.directions_).cos_() * (2 / self.features) ** 0.5
 
     def learn(self, x: Tensor, y: Tensor, step: int) -> Tensor:
         if step == 0:
