@@ -16,7 +16,7 @@ NAMES = {"bundle": "Bundle", "mlp": "MLP"}
 RATES = 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3
 # The best of the "search" profile, which a test checks.
 TUNED = {"bundle": 1e-3, "mlp": 3e-4}
-LONG_DECAY = 4001  # steps
+LONG_DECAY = {"bundle": 4001, "mlp": 1001}  # steps of noise that bring each near chance
 
 
 def plan(seeds: int, **settings: int) -> Plan:
@@ -28,9 +28,10 @@ def plan(seeds: int, **settings: int) -> Plan:
 
 
 def paper() -> Plan:
-    runs, long = plan(20), plan(10, repetitions=3, decay_steps=LONG_DECAY)
+    runs = plan(20)
     for model in NAMES:
         runs[f"fresh.{model}"] = on_fresh_seeds(runs[model])
+        long = plan(10, repetitions=3, decay_steps=LONG_DECAY[model])
         runs[f"long.{model}"] = on_fresh_seeds(long[model])
     return runs
 
@@ -59,7 +60,7 @@ def fit_decay(recall: np.ndarray, chance: float) -> Decay:
     left = (recall - chance) / (recall[0] - chance)
     gone = np.flatnonzero(left < 0.05)
     left = left[: max(gone[0] + 1, 5) if len(gone) else None]
-    window = max(2, len(left) // 20)
+    window = max(2, len(left) // 10)
     steepest = int(np.argmax(left[:-window] - left[window:]))
     tail, t = left[steepest:], np.arange(len(left) - steepest)
 
@@ -168,7 +169,7 @@ CHAPTER = Chapter(
             "Under training on noise, recall decays about exponentially "
             "after a short accelerating phase.",
             _exponential,
-            revised=f"The noise lasts {LONG_DECAY - 1:,} steps, so that the Bundle has a decay to "
+            revised="The noise lasts longer, so that the Bundle has a decay to "
             "fit, and a straight line no longer passes. Judged on new seeds.",
         ),
         Claim(
