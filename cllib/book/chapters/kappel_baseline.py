@@ -19,7 +19,8 @@ BASELINE = {1: (97.9, 1), 2: (60, 10), 4: (14, 10)}
 TRIED = [
     *grid(scale=["unit", "centred", "standard"], width=[100], batch=[100], lr=[0.3, 0.6]),
     *grid(scale=["centred"], width=[50, 100], batch=[400], lr=[0.3, 0.6]),
-    *grid(scale=["centred"], width=[50], batch=[100], lr=[0.1]),
+    *grid(scale=["standard"], width=[50], batch=[100], lr=[0.6, 0.8]),
+    *grid(scale=["standard"], width=[100], batch=[100], lr=[0.8]),
 ]
 
 # The closest of those, which a test checks. The paper's experiments then change nothing in it.
