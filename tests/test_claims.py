@@ -26,11 +26,17 @@ def falls_to(loss):
     return {"loss": np.geomspace(1, loss, 20), "epoch": 100 * np.arange(1, 21)}
 
 
-def sizes(model, start, rate):
+def sizes(prefix, start, rate, widths=range(4, 25, 4)):
     return {
-        f"sizes.{model}.{width}": falls_to(start * 10 ** (-rate * width)) | {"parameters": width}
-        for width in range(4, 25, 4)
+        f"{prefix}.{width}": falls_to(start * 10 ** (-rate * width)) | {"parameters": width}
+        for width in widths
     }
+
+
+def matches_a_bundle_of(data, width):
+    """An MLP of 16 parameters has the loss of a Bundle of this many."""
+    mlp = falls_to(10 ** (-0.1 * width)) | {"parameters": 16}
+    return {f"fresh.{data}.mlp": mlp} | sizes(f"fresh.{data}.bundle", 1, 0.1, (4, 8, 12))
 
 
 def passes(first, last):
@@ -44,9 +50,14 @@ def second_task(log_loss):
     return {"log_training_loss": [0.0, log_loss]}
 
 
-def decays(delay=10, lifetime=15, floors=(0.1, 0.1)):
+def decays(delay=10, lifetime=15, floors=(0.05, 0.05)):
     curve = np.exp(-(np.arange(101) - delay).clip(0) / lifetime)
     return {"recall": [floor + (1 - floor) * curve for floor in floors]}
+
+
+def falls(*corners):
+    """In straight lines between these pairs of time and recall."""
+    return {"recall": [np.interp(range(101), *np.transpose(corners))] * 2}
 
 
 def relearns(first, last):
@@ -60,7 +71,7 @@ def rewards(final, dips=0):
 def cycles(rise, fall=20):
     """Pendulum's small buffer holds the steps of 20 tests."""
     phase = np.arange(240) % (rise + fall)
-    return {"testing": np.interp(phase, [0, rise, rise + fall], [0, 100, 0])}
+    return {"testing": np.interp(phase, [0, rise, rise + fall], [0, 500, 0])}
 
 
 def samples(heat, offset=0.0, spread=1.0):
@@ -93,7 +104,13 @@ def bundles_lose(place):
 
 
 MODELS = "bundle", "mlp"
-TWO_CLIFFS = {"recall": [np.repeat([1, 0.5, 0.1], [10, 80, 11])] * 2}
+NO_EXPONENTIALS = (
+    decays(delay=0),
+    decays(delay=60, lifetime=5),
+    falls((0, 1), (10, 1), (14, 0.6), (100, 0.45)),  # a cliff, and then a ledge
+    falls((0, 1), (10, 1), (20, 0.87), (100, 0.05)),  # nearly a straight line
+    decays(lifetime=300),  # too little of it to tell
+)
 CLOCKED = [f"{place}.{model}" for place in ("lander", "pendulum.small") for model in MODELS]
 
 # For each claim, a story in which it is true. Then changes, each of which makes it false.
@@ -110,33 +127,33 @@ STORIES = {
         {"curve.bundle": falls_to(0.2)},  # it never gets there
     ],
     "C3": [
-        sizes("bundle", 0.9, rate=0.2) | sizes("mlp", 0.5, rate=0.1),
-        sizes("bundle", 0.001, rate=0.05),  # lower, but flatter
+        sizes("sizes.bundle", 0.9, rate=0.2) | sizes("sizes.mlp", 0.5, rate=0.1),
+        sizes("sizes.bundle", 0.001, rate=0.05),  # lower, but flatter
     ],
     "C4": [{"ten.bundle": passes(2, 2), "ten.mlp": passes(5, 5)}, {"ten.bundle": passes(6, 1)}],
     "C5": [
-        {"ten.bundle": passes(5, 1), "ten.mlp": passes(5, 4.8)},
-        {"ten.bundle": passes(1, 0.95)},
-        {"ten.mlp": passes(5, 2)},
+        {"fresh.bundle": passes(5, 1), "fresh.mlp": passes(5, 4.8)},
+        {"fresh.bundle": passes(1, 0.95)},
+        {"fresh.mlp": passes(5, 2)},
     ],
-    "C6": [{"ten.bundle": {"silhouette": [0, 0.8]}}, {"ten.bundle": {"silhouette": [0, -0.1]}}],
-    "C7": [
-        {"ten.bundle": {"by_v": [0, 0.8], "by_m": [0, 0.8]}},
-        {"ten.bundle": {"by_v": [0, -0.2], "by_m": [0, 0.8]}},
-        {"ten.bundle": {"by_v": [0, 0.8], "by_m": [0, -0.2]}},
-    ],
+    "C6": [{"fresh.bundle": {"silhouette": [0, 0.8]}}, {"fresh.bundle": {"silhouette": [0, -0.1]}}],
+    "C7": [{"fresh.bundle": {"by_v": [0, 0.8]}}, {"fresh.bundle": {"by_v": [0, -0.2]}}],
     "C8": [
-        dict.fromkeys(MODELS, decays()),
-        *({model: logs} for model in MODELS for logs in (decays(0), decays(60), TWO_CLIFFS)),
+        {f"long.{model}": decays() for model in MODELS},
+        *({f"long.{model}": logs} for model in MODELS for logs in NO_EXPONENTIALS),
     ],
     "C9": [{"bundle": decays(lifetime=40), "mlp": decays()}, {"bundle": decays(lifetime=5)}],
     "C10": [
-        dict.fromkeys(MODELS, decays(floors=(0.2, 0.4))),
-        *({model: decays(floors=(0.4, 0.2))} for model in MODELS),
+        {"fresh.bundle": decays(floors=(0.8, 0.9)), "fresh.mlp": decays(floors=(0.2, 0.4))},
+        {"fresh.mlp": decays(floors=(0.4, 0.2))},
+        {"fresh.mlp": decays(floors=(0.2, 0.9))},
+        {"fresh.bundle": decays(floors=(0.9, 0.8))},
     ],
     "C11": [
-        dict.fromkeys(MODELS, relearns(100, 20)),
-        *({model: relearns(20, 40)} for model in MODELS),
+        {"fresh.bundle": relearns(50, 10), "fresh.mlp": relearns(200, 100)},
+        {"fresh.mlp": relearns(20, 40)},
+        {"fresh.mlp": relearns(200, 10)},
+        {"fresh.bundle": relearns(20, 40)},
     ],
     "C12": [bundles_win("lander"), *bundles_lose("lander")],
     "C13": [
@@ -153,19 +170,17 @@ STORIES = {
         *({"pendulum.small.*": logs} for logs in (cycles(60), cycles(7, 7), rewards(100))),
     ],
     "C16": [
-        {"pendulum.small.*": rewards(100)}
-        | {"pendulum.large.mlp*": rewards(100), "pendulum.large.bundle*": rewards(800)},
+        {"pendulum.small.mlp*": rewards(100), "pendulum.large.mlp*": rewards(100)},
         {"pendulum.large.mlp*": rewards(500)},
-        {"pendulum.large.bundle*": rewards(50)},
     ],
     "C17": [
-        {"curve.bundle": falls_to(0.01), "curve.mlp": falls_to(0.1)}
-        | {"clustered.bundle": falls_to(1e-4), "clustered.mlp": falls_to(0.01)},
-        {"clustered.bundle": falls_to(0.005)},  # still ahead, but by less
+        matches_a_bundle_of("random", 10) | matches_a_bundle_of("clustered", 6),
+        matches_a_bundle_of("clustered", 11),  # still ahead, but by less
     ],
     "C18": [
-        {"simple.bundle": falls_to(0.1), "simple.mlp": falls_to(0.08)},
-        {"simple.bundle": falls_to(0.05)},
+        {"fresh.simple.bundle": falls_to(1e-3), "fresh.simple.mlp": falls_to(1e-4)},
+        {"fresh.simple.bundle": falls_to(1e-6)},
+        {"fresh.simple.bundle": falls_to(0.09)},  # more than slightly
     ],
     "C19": [
         {"contradiction.bundle": second_task(-1), "negative.bundle": second_task(-2)}
@@ -177,63 +192,88 @@ STORIES = {
         {"both.0.0": samples(0.5, offset=0.3)},
         {"both.2.2": samples(2, spread=0.7)},
     ],
-    "K2": [{}],
-    "K3": [
-        {"*.four.plain": task_a(97.9, 60, 14)},
-        {"*.four.plain": task_a(97.9, 60, 50)},
-        {"*.four.plain": task_a(70, 20, 14)},
-    ],
+    "K3": [{"mlp.four.plain": task_a(97.9, 60, 14)}],  # the other stories miss the baseline
     "K4": [
-        {"*.four.penalty": task_a(97, 85, 40), "*.four.none": task_a(97, 60, 14)},
-        {"*.four.penalty": task_a(97, 70, 40)},
-        {"*.four.penalty": task_a(97, 85, 20)},
-        {"*.four.none": task_a(97, 85, 40)},  # it is not the cascade that keeps A
+        {"mlp.four.penalty": task_a(97, 85, 40)},
+        {"mlp.four.penalty": task_a(97, 70, 40)},
+        {"mlp.four.penalty": task_a(97, 85, 20)},
     ],
     "K5": [
-        {"*.four.penalty": moves((2, 1, 2)), "*.four.plain": moves((4, 4, 4))},
-        {"*.four.penalty": moves((5, 1, 2))},
-        {"*.four.penalty": moves((3, 2, 1))},
+        {"mlp.four.penalty": moves((2, 1, 2)), "mlp.four.plain": moves((4, 4, 4))},
+        {"mlp.four.penalty": moves((5, 1, 2))},
+        {"mlp.four.penalty": moves((3, 2, 1))},
     ],
     "K6": [
-        {"*.four.penalty": moves(tasks=(1, 1, 1)), "*.four.plain": moves(tasks=(3, 4, 5))},
-        {"*.four.penalty": moves(tasks=(1, 2, 4))},
+        {"mlp.four.penalty": moves(tasks=(1, 1, 1)), "mlp.four.plain": moves(tasks=(3, 4, 5))},
+        {"mlp.four.penalty": moves(tasks=(1, 2, 4))},
     ],
     "K7": [
-        {"*.stiff.penalty": after_b(75), "*.four.plain": task_a(97, 50, 14)}
-        | {"mlp.stiff.none": after_b(50)},
-        {"*.four.plain": task_a(97, 70, 14)},
-        {"*.stiff.penalty": after_b(65)},
-        {"mlp.stiff.none": after_b(75)},
+        {"mlp.stiff.penalty": after_b(75), "mlp.four.plain": task_a(98, 55, 14)},
+        {"mlp.four.plain": task_a(98, 68, 14)},
+        {"mlp.stiff.penalty": after_b(68)},
     ],
     "K8": [
-        dict.fromkeys(("*.loose.penalty", "*.stiff.penalty", "mlp.depth.*"), after_b(75)),
-        {"*.loose.penalty": after_b(65)},
+        dict.fromkeys(("mlp.loose.penalty", "mlp.stiff.penalty", "mlp.depth.*"), after_b(75)),
+        {"mlp.loose.penalty": after_b(65)},
         {"mlp.depth.1": after_b(65)},
     ],
     "K9": [
-        {"*.adam.penalty": after_b(50), "*.stiff.penalty": after_b(75)}
-        | {"mlp.adam.none": after_b(50)},
-        {"*.stiff.penalty": after_b(45)},
-        {"mlp.adam.none": after_b(30)},
+        {"mlp.adam.penalty": after_b(55), "mlp.stiff.penalty": after_b(75)},
+        {"mlp.stiff.penalty": after_b(45)},
+        {"mlp.adam.penalty": after_b(70)},
     ],
     "K10": [
-        {"*.step.penalty": after_b(90), "*.loose.penalty": after_b(70)}
-        | {"mlp.step.none": after_b(60)},
-        {"*.step.penalty": after_b(75)},
-        {"*.step.penalty": after_b(90, b=85)},
-        {"mlp.step.none": after_b(90)},
+        {"mlp.step.penalty": after_b(90), "mlp.loose.penalty": after_b(70)},
+        {"mlp.step.penalty": after_b(75)},
+        {"mlp.step.penalty": after_b(90, b=85)},
     ],
     "K11": [
-        {"*.frozen.penalty": after_b(97, b=10)},
-        {"*.frozen.penalty": after_b(85, b=10)},
-        {"*.frozen.penalty": after_b(97, b=40)},
+        {"mlp.frozen.penalty": after_b(97, b=10)},
+        {"mlp.frozen.penalty": after_b(85, b=10)},
+        {"mlp.frozen.penalty": after_b(97, b=40)},
     ],
     "K12": [{}],
 }
+# For each claim with a control, what to add to its true story so that it holds up, and does not.
+CONTROLS = {
+    "C1": [
+        {"tuned.curve.bundle": falls_to(1e-6)},
+        {"tuned.curve.bundle": falls_to(1e-14), "tuned.curve.mlp": falls_to(1e-12)},  # both exact
+    ],
+    "C2": [{"tuned.curve.bundle": falls_to(1e-20)}, {"tuned.curve.mlp": falls_to(1e-9)}],
+    "C3": [
+        sizes("tuned.sizes.bundle", 1, bundle) | sizes("tuned.sizes.mlp", 1, 0.3)
+        for bundle in (0.5, 0.2)
+    ],
+    "C4": [{"tuned.once.mlp": passes(loss, loss)} for loss in (2, 0.5)],
+    "C5": [{"tuned.thrice.mlp": passes(9, loss)} for loss in (2, 0.5)],
+    "C6": [{"fresh.bundle": {"silhouette": [before, 0.8]}} for before in (0.4, 0.9)],
+    "C7": [{"fresh.bundle": {"by_v": [before, 0.8]}} for before in (0.4, 0.9)],
+    "C9": [{"tuned.mlp": decays(lifetime=lifetime)} for lifetime in (5, 40)],
+    "C10": [{"tuned.bundle": decays(floors=(0.5, second))} for second in (0.7, 0.4)],
+    "C11": [{"tuned.bundle": relearns(50, last)} for last in (10, 60)],
+    "C14": [{"pendulum.ramp.*": rewards(final)} for final in (100, 300)],
+    "C17": [{"tuned.clustered.bundle": falls_to(loss)} for loss in (0.1, 0.9)],
+    "C18": [
+        {"tuned.simple.bundle": falls_to(loss), "tuned.simple.mlp": falls_to(1e-3)}
+        for loss in (1e-2, 1e-4)
+    ],
+    "K4": [{"mlp.four.none": task_a(97, kept, 14)} for kept in (60, 85)],
+    "K5": [{"mlp.four.none": moves(layers)} for layers in ((4, 4, 4), (2, 1, 2))],
+    "K6": [{"mlp.four.none": moves(tasks=tasks)} for tasks in ((3, 4, 5), (1, 1, 1))],
+    "K7": [{"mlp.stiff.none": after_b(kept)} for kept in (50, 75)],
+    "K10": [{"mlp.step.none": after_b(kept)} for kept in (60, 90)],
+} | {
+    id: [
+        {f"tuned.{place}.bundle": rewards(final), f"tuned.{place}.mlp": rewards(100, dips=20)}
+        for final in (200, 50)
+    ]
+    for id, place in (("C12", "lander"), ("C13", "pendulum"))
+}
 FALSEHOODS = [(id, n) for id, stories in STORIES.items() for n in range(1, len(stories))]
 # The logs of every run that a story leaves out, which are its controls.
-BLAND = falls_to(0.5) | passes(1, 1) | rewards(1) | samples(1) | after_b(50) | moves()
-BLAND |= {"seconds": 1.0}
+BLAND = falls_to(0.5) | passes(1, 1) | rewards(1) | samples(1) | task_a(97.9, 60, 14)
+BLAND |= moves() | decays() | relearns(50, 50) | {"seconds": 1.0, "by_m": [0.0, 0.0]}
 
 CLAIMS = {
     claim.id: (claim, chapter)
@@ -266,11 +306,6 @@ def judged(id, stories, diverged=lambda name: False):
     return judge(claim, {name: name for name in plan}, load)
 
 
-def fullest(entry):
-    """Kappel's MLP has runs, and so measures, that the convolutional network lacks."""
-    return entry["findings"][-1]
-
-
 def true_story(id):
     return STORIES[id][0]
 
@@ -280,48 +315,71 @@ def false_story(id, number):
 
 
 def test_every_claim_has_a_story():
-    assert STORIES.keys() == CLAIMS.keys()
+    assert STORIES.keys() == CLAIMS.keys() - {"K2"}  # which fails as printed, whatever the runs
 
 
 @pytest.mark.parametrize("id", STORIES)
-def test_a_true_claim_is_reproduced_at_every_scale(id):
+def test_a_true_claim_is_reproduced(id):
     entry = judged(id, [true_story(id)] * SEEDS)
     assert entry["verdict"] == REPRODUCED
-    found = {finding["scale"]: finding["verdict"] for finding in entry["findings"]}
-    assert found == dict.fromkeys(CLAIMS[id][0].scales.values(), REPRODUCED)
+    assert (entry["holds_up"] is None) == (id not in CONTROLS)
 
 
-@pytest.mark.parametrize("id", STORIES)
-def test_each_part_of_a_claim_can_refute_it_alone(id):
+@pytest.mark.parametrize("id", [id for id in STORIES if id != "K3"])
+def test_each_part_of_a_claim_can_refute_it(id):
     failed = set()
     for number in range(1, len(STORIES[id])):
-        finding = fullest(judged(id, [false_story(id, number)] * SEEDS))
-        assert finding["verdict"] == REFUTED, number
-        (statistic,) = (m["statistic"] for m in finding["measures"] if m["verdict"] == REFUTED)
-        failed.add(statistic)
-    measures = fullest(judged(id, [true_story(id)] * SEEDS))["measures"]
+        entry = judged(id, [false_story(id, number)] * SEEDS)
+        assert entry["verdict"] == REFUTED, number
+        failed |= {m["statistic"] for m in entry["measures"] if m["verdict"] == REFUTED}
+    measures = judged(id, [true_story(id)] * SEEDS)["measures"]
     assert failed == {m["statistic"] for m in measures if m["claimed"] and m["seeds"]}
+
+
+@pytest.mark.parametrize("id", CONTROLS)
+def test_a_control_decides_whether_it_holds_up_and_not_the_verdict(id):
+    holds, fails = (true_story(id) | control for control in CONTROLS[id])
+    cases = {"yes": [holds] * SEEDS, "no": [fails] * SEEDS, "unclear": [holds, fails]}
+    for answer, stories in cases.items():
+        entry = judged(id, stories)
+        assert (entry["verdict"], entry["holds_up"]) == (REPRODUCED, answer)
+
+
+@pytest.mark.parametrize("plain", [(96, 60, 14), (97.9, 15, 14), (97.9, 60, 50)])
+@pytest.mark.parametrize("id", ["K3", "K4"])
+def test_a_set_up_that_misses_the_baseline_gives_no_verdict(id, plain):
+    entry = judged(id, [true_story(id) | {"mlp.four.plain": task_a(*plain)}] * SEEDS)
+    assert (entry["verdict"], entry["holds_up"], entry["measures"]) == (INCONCLUSIVE, None, [])
+    assert "misses the paper's baseline" in entry["why"]
+
+
+def test_eq_12_fails_as_printed_and_holds_once_corrected():
+    printed, corrected, _ = judged("K2", [{}] * SEEDS)["measures"]
+    assert printed["verdict"] == REFUTED
+    assert printed["estimate"] == pytest.approx(2 / 8 - 1 / 16)  # C g against g / C, on the weight
+    assert corrected["estimate"] < 1e-9
 
 
 @pytest.mark.parametrize(("id", "number"), FALSEHOODS)
 def test_seeds_that_disagree_are_inconclusive(id, number):
     stories = [true_story(id), false_story(id, number)] * (SEEDS // 2)
-    assert fullest(judged(id, stories))["verdict"] == INCONCLUSIVE
+    assert judged(id, stories)["verdict"] == INCONCLUSIVE
 
 
 @pytest.mark.parametrize(("id", "runs"), [(id, runs) for id in STORIES for runs in true_story(id)])
 def test_one_diverged_seed_is_inconclusive(id, runs):
     entry = judged(id, [true_story(id)] * SEEDS, diverged=partial(fnmatch, pat=runs))
-    assert fullest(entry)["verdict"] == INCONCLUSIVE
-    assert any(m["claimed"] and m["diverged"] == 1 for m in fullest(entry)["measures"])
+    assert entry["verdict"] == INCONCLUSIVE
+    diverged = [m for m in entry["measures"] if m["claimed"] and m["diverged"] == 1]
+    assert diverged or runs == "mlp.four.plain"  # without which there is no baseline
 
 
 @pytest.mark.parametrize("id", STORIES)
 def test_a_diverged_control_decides_nothing(id):
     def is_control(name):
-        return not any(fnmatch(name, pattern) for pattern in true_story(id))
+        return not any(fnmatch(name, pattern) for pattern in [*true_story(id), "mlp.four.plain"])
 
-    assert fullest(judged(id, [true_story(id)] * SEEDS, is_control))["verdict"] == REPRODUCED
+    assert judged(id, [true_story(id)] * SEEDS, is_control)["verdict"] == REPRODUCED
 
 
 def with_too_large_a_coupling(optimizer, depth, coupling, ratio, exact):
@@ -334,8 +392,6 @@ def with_a_level_that_moves(optimizer, depth, coupling, ratio, exact):
 
 BREAKAGES = {
     "a density at half the temperature": ("K1", sympy, "exp", lambda x: sympy.E ** (2 * x)),
-    "a flow of the wrong sign": ("K2", Chain, "matrix", lambda c, real=Chain.matrix: -real(c)),
-    "the wrong capacities": ("K2", Chain, "matrix", lambda c, real=Chain.matrix: real(c).T),
     "the wrong coupling": ("K12", cascade_bayes_proof, "Cascade", with_too_large_a_coupling),
     "a level that moves": ("K12", cascade_bayes_proof, "Cascade", with_a_level_that_moves),
 }
@@ -349,6 +405,12 @@ def test_a_derivation_fails_if_what_it_derives_is_broken(monkeypatch, breakage):
     assert (entry["verdict"], entry["seeds"]) == (REFUTED, 0)
 
 
+@pytest.mark.parametrize("broken", [np.negative, np.transpose])
+def test_the_corrected_drift_differs_from_a_broken_cascade(monkeypatch, broken):
+    monkeypatch.setattr(Chain, "matrix", lambda chain, real=Chain.matrix: broken(real(chain)))
+    assert cascade_bayes_proof.gaussian_drift_error() > 0.01
+
+
 def test_one_seed_is_inconclusive():
     assert judged("C1", [true_story("C1")])["verdict"] == INCONCLUSIVE
 
@@ -359,19 +421,13 @@ def test_one_false_part_outweighs_an_inconclusive_one():
 
 
 def test_the_headline_is_the_part_that_fails_with_its_student_interval():
-    stories = [{"*.four.plain": task_a(after_a, 20, 14)} for after_a in (68, 70, 72)]
-    entry = judged("K3", stories)
+    stories = [{"mlp.four.penalty": task_a(97, 90, kept)} for kept in (18, 20, 22)]
+    entry = judged("K4", stories)
     half = 4.3027 * 2 / np.sqrt(3)  # t for 2 degrees of freedom, from a table
     assert (entry["verdict"], entry["seeds"]) == (REFUTED, 3)
-    assert entry["statistic"] == "accuracy on task A after learning it, %"
-    assert entry["estimate"] == pytest.approx(70)
-    assert entry["interval"] == pytest.approx([70 - half, 70 + half], abs=1e-3)
-
-
-def test_the_first_scale_gives_the_verdict():
-    story = true_story("K3") | {"conv.four.plain": task_a(97.9, 60, 50)}
-    entry = judged("K3", [story] * SEEDS)
-    assert (entry["verdict"], fullest(entry)["verdict"]) == (REFUTED, REPRODUCED)
+    assert entry["statistic"] == "accuracy on task A after learning B, C and D, %"
+    assert entry["estimate"] == pytest.approx(20)
+    assert entry["interval"] == pytest.approx([20 - half, 20 + half], abs=1e-3)
 
 
 def test_a_claim_without_its_runs_has_no_verdict():

@@ -13,6 +13,9 @@ from cllib.runs.results import Result
 FOUR_TASKS = Stream("mnist", tasks=4, epochs=23)
 PLAIN = baselines.SGD(loss="squared")
 
+LEVELS = 13
+PENALTY_COUPLING = 0.5  # near the largest that is stable, since Eq. 13 averages the pull away
+
 # The paper's accuracy on task A after so many tasks, and how far off a set-up may be, in points.
 BASELINE = {1: (97.9, 1), 2: (60, 10), 4: (14, 10)}
 
@@ -24,10 +27,15 @@ TRIED = [
 ]
 
 # The closest of those, which a test checks. The paper's experiments then change nothing in it.
-CLOSEST = {"scale": "centred", "width": 100, "batch": 100, "lr": 0.3}
+CLOSEST = {"scale": "standard", "width": 50, "batch": 100, "lr": 0.6}
 SETUP = KappelTrial(FOUR_TASKS, PLAIN, tests="epochs").changed(**CLOSEST)
 
-FILTERS = 16, 48, 128
+
+def scheduled(base: Trial, pull: str, **settings: object) -> Trial:
+    """The same network under a schedule for c, with a cascade unless the pull is "none"."""
+    cascade = baselines.Cascade().changed(depth=LEVELS)
+    method = baselines.Decay() if pull == "none" else cascade.changed(pull=pull)
+    return base.changed(method=method.changed(**base.method.parameters() | settings))
 
 
 def search() -> Plan:
@@ -45,17 +53,3 @@ def misses(run: Result) -> np.ndarray:
 
 def distance(run: Result) -> float:
     return float(np.linalg.norm(misses(run)))
-
-
-def own_network() -> Plan:
-    """The paper's convolutional network on tasks A and B, up to its full width."""
-    runs = {}
-    for filters in FILTERS:
-        method = PLAIN.changed(network="conv", width=filters, lr=0.03, bfloat16=True)
-        plain = KappelTrial(FOUR_TASKS, method).changed(tasks=2, batch=200)
-        cascade = baselines.Cascade(pull="penalty", depth=13, coupling=0.5)
-        cascade = cascade.changed(**method.parameters())
-        runs[f"{filters}.plain"] = Run(plain, 1)
-        runs[f"{filters}.slow"] = Run(plain.changed(lr=0.003), 1)
-        runs[f"{filters}.penalty"] = Run(plain.changed(method=cascade), 1)
-    return runs

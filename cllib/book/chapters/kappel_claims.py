@@ -31,13 +31,8 @@ def a_after_b(run: Result) -> np.ndarray:
 
 def _against_decay(runs: Runs, group: str) -> tuple[list[Measure], str, list[Measure]]:
     """Context, why, and the control: is it the cascade that keeps A, or the falling rate?"""
-    penalty, decay, direct = (
-        matrix(runs[f"mlp.{group}.{pull}"])[:, 1] for pull in ("penalty", "none", "direct")
-    )
-    context = [
-        Measure(f"{B_AFTER_B}, %", penalty[:, 1]),
-        Measure(f"{A_AFTER_B}, with the direct pull, %", direct[:, 0]),
-    ]
+    penalty, decay = (matrix(runs[f"mlp.{group}.{pull}"])[:, 1] for pull in ("penalty", "none"))
+    context = [Measure(f"{B_AFTER_B}, %", penalty[:, 1])]
     why = (
         f"After task B the cascade keeps {penalty[:, 0].mean():.1f}% on task A, and the same "
         f"learning rates with no cascade keep {decay[:, 0].mean():.1f}%."
@@ -48,7 +43,7 @@ def _against_decay(runs: Runs, group: str) -> tuple[list[Measure], str, list[Mea
 
 def _collapse(runs: Runs) -> Evidence:
     a = matrix(runs["mlp.four.plain"])[..., 0]
-    own = matrix(runs["conv.128.plain"])[..., 0].mean(0)
+    own = matrix(runs["conv.four.plain"])[..., 0].mean(0)
     return Evidence(
         [
             Measure(f"{A_AFTER_D}, %", a[:, -1], below=25, paper="about 14"),
@@ -56,7 +51,7 @@ def _collapse(runs: Runs) -> Evidence:
             Measure(f"{A_AFTER_B}, %", a[:, 1], paper="about 60"),
         ],
         f"An MLP chosen to match falls from {a[:, 0].mean():.1f}% to {a[:, -1].mean():.0f}%, while "
-        f"the paper's own network falls from {own[0]:.1f}% to {own[1]:.0f}% after task B alone.",
+        f"the paper's own network, narrowed, is down to {own[1]:.0f}% after task B alone.",
     )
 
 
@@ -67,6 +62,9 @@ def _hyperbolic(runs: Runs) -> Evidence:
         Measure(f"{A_AFTER_D}, %", a[:, -1], above=35, paper="around 40"),
     ]
     context, why, control = _against_decay(runs, "four")
+    context.append(
+        Measure(f"{A_AFTER_B}, with the direct pull, %", a_after_b(runs["mlp.four.direct"]))
+    )
     return Evidence(claimed + context, why, control)
 
 
@@ -135,13 +133,13 @@ def _insensitive(runs: Runs) -> Evidence:
 
 
 def _adam(runs: Runs) -> Evidence:
-    adam, alone, sgd = (
-        a_after_b(runs[f"mlp.{name}"]) for name in ("adam.penalty", "adam.none", "stiff.penalty")
+    adam, plain, sgd = (
+        a_after_b(runs[f"mlp.{name}"]) for name in ("adam.penalty", "four.plain", "stiff.penalty")
     )
     return Evidence(
         [
             Measure(f"{A_AFTER_B}, Adam minus SGD, points", adam - sgd, below=0, paper="below -10"),
-            Measure(f"{A_AFTER_B} under Adam, points over no cascade", adam - alone, below=3),
+            Measure(f"{A_AFTER_B} under Adam, points over plain SGD", adam - plain, below=3),
         ],
         f"Task A keeps {sgd.mean():.0f}% with SGD and {adam.mean():.0f}% with Adam, which cancels "
         "the factor 1 - c on the gradient.",

@@ -1,47 +1,34 @@
 """Kappel Fig. 2, 3 and 5-10: the runs and their controls, on the set-up that has his baseline."""
 
-from cllib import baselines
-from cllib.book.chapters import kappel_baseline, unknown_length
-from cllib.book.chapters.kappel_baseline import SETUP
+from cllib.book.chapters import kappel_baseline, kappel_network, unknown_length
+from cllib.book.chapters.kappel_baseline import PENALTY_COUPLING, SETUP, scheduled
 from cllib.book.chapters.kappel_claims import CLAIMS
 from cllib.book.plans import Chapter, trials_of
 from cllib.continual.trial import Trial
 from cllib.continual.tuning import Search, grid
 from cllib.runs.experiment import Plan, Run, Settings
 
-DEPTHS = (1, 2, 3, 5, 7)
-LEVELS = 13
 # c during task A and after it: Fig. 5, its control, Fig. 7 and Fig. 8.
 STEPS = {"stiff": (0.95, 0.95), "loose": (0.5, 0.5), "step": (0.5, 0.95), "frozen": (0.5, 1.0)}
 ADAM: Settings = {"optimizer": "adam", "lr": 1e-3}  # its usual rate; the paper gives none
-PULLS: dict[str, Settings] = {
-    "none": {},  # the control that only decays
-    "penalty": {"coupling": 0.5},  # near the largest that is stable
-    "direct": {"coupling": 1e-6, "ratio": 2},  # the best of the search, which a test checks
-}
+DEPTHS = 1, 7  # beside the paper's 13
+DIRECT: Settings = {"coupling": 1e-6, "ratio": 2}  # the best of the search, which a test checks
 
 
-def scheduled(base: Trial, pull: str, **settings: object) -> Trial:
-    """The same network under a schedule for c, with a cascade unless the pull is "none"."""
-    method = (
-        baselines.Decay()
-        if pull == "none"
-        else baselines.Cascade().changed(pull=pull, depth=LEVELS)
-    )
-    return base.changed(method=method.changed(**base.method.parameters() | settings))
-
-
-def experiments(
-    base: Trial, pulls: dict[str, Settings], depths: tuple[int, ...]
-) -> dict[str, Trial]:
-    runs, two_tasks = {"four.plain": base}, base.changed(tasks=2)
-    for pull, rates in pulls.items():
-        runs[f"four.{pull}"] = scheduled(base, pull, **rates)
-        for name, (c, c_after) in STEPS.items():
-            steps = {"schedule": "step", "c": c, "c_after": c_after}
-            runs[f"{name}.{pull}"] = scheduled(two_tasks, pull, **steps | rates)
-        runs[f"adam.{pull}"] = runs[f"stiff.{pull}"].changed(**ADAM)
-    return runs | {f"depth.{depth}": runs["stiff.penalty"].changed(depth=depth) for depth in depths}
+def experiments(base: Trial, direct: Settings = DIRECT) -> dict[str, Trial]:
+    """The pull "none" is the control that only decays."""
+    runs = {
+        "four.plain": base,
+        "four.penalty": scheduled(base, "penalty", coupling=PENALTY_COUPLING),
+        "four.none": scheduled(base, "none"),
+        "four.direct": scheduled(base, "direct", **direct),
+    }
+    for name, (c, c_after) in STEPS.items():
+        for pull in ("penalty", "none") if name in ("stiff", "step") else ("penalty",):
+            two_tasks = runs[f"four.{pull}"].changed(tasks=2)
+            runs[f"{name}.{pull}"] = two_tasks.changed(schedule="step", c=c, c_after=c_after)
+    runs["adam.penalty"] = runs["stiff.penalty"].changed(**ADAM)
+    return runs | {f"depth.{depth}": runs["stiff.penalty"].changed(depth=depth) for depth in DEPTHS}
 
 
 def named(prefix: str, plan: Plan) -> Plan:
@@ -53,32 +40,30 @@ def on(prefix: str, trials: dict[str, Trial], seeds: int) -> Plan:
 
 
 def quick() -> Plan:
-    base = SETUP.changed(dataset="digits", width=48, epochs=3, batch=50, most_batches=100, lr=1.0)
-    trials = experiments(base, PULLS | {"direct": {"coupling": 0.005}}, depths=(1, 3))
-    for name in (*(f"stiff.{pull}" for pull in PULLS), "depth.1", "depth.3"):
-        trials[name] = trials[name].changed(lr=8.0)  # so few steps would learn nothing at c = 0.95
-    conv = base.changed(network="conv", scale="unit", width=8, tasks=2, epochs=2, lr=0.15)
-    return on("mlp", trials, 3) | on("conv", {"8.plain": conv}, 1)
+    small = {"dataset": "digits", "scale": "unit", "batch": 50, "most_batches": 100}
+    base = SETUP.changed(width=48, epochs=3, lr=1.0, **small)
+    conv = base.changed(network="conv", width=8, tasks=2, epochs=2, lr=0.15)
+    mlp = experiments(base, direct={"coupling": 0.005})
+    return on("mlp", mlp, 3) | on("conv", {"four.plain": conv}, 1)
 
 
 def paper() -> Plan:
     return (
-        on("mlp", experiments(SETUP, PULLS, DEPTHS), 10)
-        | named("conv", kappel_baseline.own_network())
+        on("mlp", experiments(SETUP), 10)
+        | on("conv", kappel_network.four_tasks(), 3)
         | named("slow", unknown_length.plan())
     )
 
 
 def full() -> Plan:
-    """Every experiment on the paper's own network too."""
-    plan = paper()
-    conv = plan["conv.128.plain"].experiment.changed(tasks=4, tests="epochs", thinning=5)
-    assert isinstance(conv, Trial)
-    return plan | on("full", experiments(conv, {"penalty": PULLS["penalty"]}, ()), 10)
+    """For a GPU: the paper's network at each width, and every experiment at its full one."""
+    widest = kappel_network.NARROW.changed(width=128, bfloat16=True)
+    by_width = on("filters", kappel_network.by_width(), 3)
+    return by_width | paper() | on("conv", experiments(widest), 10)
 
 
 def direct_search() -> Search:
-    tried = grid(coupling=[1e-7, 1e-6, 1e-5, 1e-4], ratio=[2, 30])
+    tried = grid(coupling=[1e-6, 1e-5, 1e-4], ratio=[2, 30])
     return Search(scheduled(SETUP.changed(tests="matrix"), "direct"), tried)
 
 
@@ -86,6 +71,7 @@ def search() -> Plan:
     return (
         named("baseline", kappel_baseline.search())
         | trials_of({"direct": direct_search()})
+        | named("conv", trials_of(kappel_network.searches()))
         | named("slow", trials_of(unknown_length.searches()))
     )
 

@@ -1,5 +1,6 @@
 """Networks that train freely, and are tested with slow copies of their weights."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, Self
@@ -12,7 +13,7 @@ from cllib.baselines import SGD
 from cllib.book.chapters.control import Arena, PolicyGradient
 from cllib.continual.feed import Feed, Layout
 from cllib.continual.method import Method, method
-from cllib.continual.trial import UNTESTED, Trial, test
+from cllib.continual.trial import Trial, test
 from cllib.ideas.cascade import Cascade, hyperbolic_schedule
 from cllib.runs.experiment import Count, Logs, Positive, validated
 from cllib.training.progress import Part, Progress, State, restore, save
@@ -70,7 +71,7 @@ class SlowCopies:
 class CopiedSGD(SGD):
     name = "copied_sgd"
 
-    coupling: Positive = 0.01
+    coupling: Positive = 0.04
 
     def start(self, layout: Layout, seeds: Sequence[int], device: torch.device) -> None:
         super().start(layout, seeds, device)
@@ -89,25 +90,36 @@ class CopiedSGD(SGD):
 
 
 @validated
-class CopiedTrial(Trial):
-    """It logs `copies` (seeds, copy, task just learned): the mean accuracy on the tasks so far."""
+class GrowingTrial(Trial):
+    """After every fifth task it logs `so_far` (seeds, test), the mean accuracy on those learned.
 
-    name = "copied_trial"
+    For `CopiedSGD` it logs the same of each slow copy too, as `copies` (seeds, copy, test).
+    """
+
+    name = "growing_trial"
 
     def empty_log(self, feed: Feed, learner: Method) -> dict[str, Tensor]:
-        shape = len(feed.seeds), COPIES, feed.stream.tasks
-        return super().empty_log(feed, learner) | {"copies": torch.full(shape, UNTESTED)}
+        seeds, tests = len(feed.seeds), math.ceil(feed.stream.tasks / TESTED_EVERY)
+        log = super().empty_log(feed, learner) | {"so_far": torch.zeros(seeds, tests)}
+        if isinstance(learner, CopiedSGD):
+            log["copies"] = torch.zeros(seeds, COPIES, tests)
+        return log
 
     def after_visit(self, feed: Feed, learner: Method, log: dict[str, Tensor], visit: int) -> None:
         super().after_visit(feed, learner, log, visit)
         learned = visit + 1
         if learned % TESTED_EVERY and learned != feed.stream.tasks:
             return
-        assert isinstance(learner, CopiedSGD)
-        for copy in range(COPIES):
-            with learner.copies_.lend(copy):
-                accuracies = [test(learner, feed, task) for task in range(learned)]
-            log["copies"][:, copy, visit] = torch.stack(accuracies).mean(0)
+
+        def so_far() -> Tensor:
+            accuracies = [test(learner, feed, task, self.thinning) for task in range(learned)]
+            return torch.stack(accuracies).mean(0)
+
+        log["so_far"][:, visit // TESTED_EVERY] = so_far()
+        if isinstance(learner, CopiedSGD):
+            for copy in range(COPIES):
+                with learner.copies_.lend(copy):
+                    log["copies"][:, copy, visit // TESTED_EVERY] = so_far()
 
 
 @validated

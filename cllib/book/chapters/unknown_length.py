@@ -6,13 +6,14 @@ import numpy as np
 
 from cllib import baselines
 from cllib.book.chapters.kappel_baseline import SETUP
-from cllib.book.chapters.slow_copies import KINDS, CopiedAgent, CopiedSGD, CopiedTrial
+from cllib.book.chapters.slow_copies import KINDS, CopiedAgent, CopiedSGD, GrowingTrial
 from cllib.continual.trial import Trial
 from cllib.continual.tuning import Search, grid
 from cllib.runs.experiment import Plan, Run, Settings
 from cllib.runs.results import Result
 
-TUNED_TASKS, TASKS, EPOCHS = 5, 20, 3
+TUNED_TASKS, TASKS, EPOCHS = 5, 20, 1
+DECAY_PERIOD = 150  # steps; the best for decay alone, which a test checks
 
 # The best of the "search" profile, which a test checks. A slow copy has a rate and its number.
 BEST: dict[str, Settings] = {}
@@ -21,14 +22,17 @@ BEST_COPIES: dict[str, tuple[float, int]] = {}
 
 def untuned() -> dict[str, Trial]:
     stream = SETUP.changed(tasks=TASKS, epochs=EPOCHS).stream
+    methods = {
+        "plain": baselines.SGD(),
+        "decay": baselines.Decay(),
+        "pull": baselines.Cascade(schedule="step"),  # with c = 0 throughout
+        "pull_and_decay": baselines.Cascade(period=DECAY_PERIOD),
+        "copies": CopiedSGD(),
+    }
     network = SETUP.method.parameters()
-    constant: Settings = {"schedule": "step"}  # with c = 0 throughout
     return {
-        "plain": Trial(stream, SETUP.method),
-        "decay": Trial(stream, baselines.Decay().changed(**network)),
-        "pull": Trial(stream, baselines.Cascade().changed(**network, **constant)),
-        "pull_and_decay": Trial(stream, baselines.Cascade().changed(**network)),
-        "copies": CopiedTrial(stream, CopiedSGD().changed(**network)),
+        name: GrowingTrial(stream, method.changed(**network), tests="final", thinning=5)
+        for name, method in methods.items()
     }
 
 
@@ -36,12 +40,12 @@ def searches() -> dict[str, Search]:
     pulls: dict[str, Sequence[float]] = {"coupling": [1e-6, 1e-5, 1e-4, 1e-3], "ratio": [2, 30]}
     tried = {
         "plain": grid(lr=[0.003, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.3, 0.6]),
-        "decay": grid(lr=[0.03, 0.1, 0.3, 1.0], period=[50, 150, 500, 1500]),
+        "decay": grid(lr=[0.03, 0.1, 0.3, 1.0], period=[15, 50, 150, 500]),
         "pull": grid(lr=[0.01, 0.03, 0.1], **pulls),
         "pull_and_decay": grid(lr=[0.1, 0.3, 1.0], **pulls),
         "copies": grid(lr=[0.01, 0.03, 0.1, 0.3, 0.6]),
     }
-    short = {n: trial.changed(tasks=TUNED_TASKS, tests="final") for n, trial in untuned().items()}
+    short = {n: trial.changed(tasks=TUNED_TASKS) for n, trial in untuned().items()}
     return {name: Search(short[name], tried[name]) for name in tried}
 
 
@@ -58,12 +62,7 @@ def plan() -> Plan:
     for kind, (lr, _) in BEST_COPIES.items():
         runs[f"stream.{kind}"] = Run(trials["copies"].changed(lr=lr), 10)
     # Table 1's Bundle without a clock, whose reward swings and never freezes.
-    agent = CopiedAgent(clock="none", hidden=222, episodes=600, test_every=10, tests=2)
-    runs["pendulum.constant"] = Run(agent, 5)
-    runs["pendulum.decay"] = Run(agent.changed(period=100), 5)
+    agent = CopiedAgent(clock="none", hidden=222, episodes=400, test_every=10, tests=2)
+    runs["pendulum.constant"] = Run(agent, 3)
+    runs["pendulum.decay"] = Run(agent.changed(period=100), 3)
     return runs
-
-
-def so_far(run: Result) -> np.ndarray:
-    """After each task, the mean accuracy on the tasks up to it: (seeds, tasks)."""
-    return np.tril(run["matrix"]).sum(2) / np.arange(1, run["matrix"].shape[1] + 1)
