@@ -25,7 +25,7 @@ CHAPTER = "fiber_bundle_theory"
         ("run capacty", "Did you mean capacity?"),
         ("run capacity -p epoch 3", "Did you mean epochs?"),
         ("run capacity -p model mlp", "model tells"),
-        ("run capacity -p lr 0.01", "curve.mlp and faster.mlp one run"),
+        ("run capacity -p lr 0.01", "curve.mlp and tuned.curve.mlp one run"),
         ("run permuted_mnist -p depth 3", "compares them by depth"),
         ("run reinforcement_learning -p buffer 500", "compares them by buffer"),
         ("run beyond_the_papers --profile search -p lr 0.1", "compares them by lr"),

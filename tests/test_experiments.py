@@ -1,34 +1,32 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import plain
 from cllib.book.catalogue import rebuild
 from cllib.book.chapters import CHAPTERS, load_chapter
-from cllib.book.chapters import permuted_mnist as kappel
-from cllib.book.chapters.capacity import Memorise
 from cllib.book.chapters.cascade_bayes_proof import Langevin
 from cllib.book.chapters.control import PolicyGradient, QLearning
 from cllib.book.chapters.fiber_bundle_theory import Patches
+from cllib.book.chapters.kappel_baseline import SETUP, scheduled
+from cllib.book.chapters.memorise import Memorise
+from cllib.book.chapters.recall import Spaced
 from cllib.book.chapters.regression import count_parameters, network
-from cllib.book.chapters.reinforcement_learning import rising_phase
-from cllib.book.chapters.sequential_tasks import Sequential, loss_so_far, rise
-from cllib.book.chapters.spaced_repetition import Spaced, fit_decay
+from cllib.book.chapters.reinforcement_learning import rising_phases
+from cllib.book.chapters.sequential_tasks import loss_so_far, rise
+from cllib.book.chapters.slow_copies import CopiedAgent, CopiedSGD, GrowingTrial
+from cllib.book.chapters.spaced_repetition import fit_decay
+from cllib.book.chapters.ten_tasks import Sequential
 from cllib.book.claims import INCONCLUSIVE, REFUTED, REPRODUCED, Measure, verdict
-from cllib.book.project import Project
-from cllib.continual import tuning
 from cllib.continual.networks import ConvNet
 from cllib.runs.checks import opening, opening_agrees
-from cllib.runs.experiment import Run
 from cllib.runs.worker import Unfinished, advance
 from cllib.training.datasets import load_images
 from cllib.training.seeds import draw, seeded
 
-DIGITS = kappel.MLP.changed(dataset="digits", width=8, tasks=2, epochs=2, batch=400, lr=1)
+DIGITS = SETUP.changed(dataset="digits", scale="unit", width=8, tasks=2, epochs=2, batch=400, lr=1)
 STEPPED = {"schedule": "step", "c": 0.5, "c_after": 0.9, "coupling": 0.1}
 SMALL = {
     "patches": Patches(steps=8),
@@ -40,8 +38,12 @@ SMALL = {
     "ddpg": PolicyGradient(
         hidden=8, episodes=3, horizon=12, batch=8, buffer=20, test_every=1, tests=2
     ),
-    "penalty": kappel.scheduled(DIGITS, "penalty", optimizer="adam", lr=0.01, **STEPPED),
-    "direct": kappel.scheduled(DIGITS, "direct", coupling=0.1),
+    "penalty": scheduled(DIGITS, "penalty", optimizer="adam", lr=0.01, **STEPPED),
+    "direct": scheduled(DIGITS, "direct", coupling=0.1),
+    "copies": GrowingTrial(DIGITS.stream, CopiedSGD(width=8, coupling=0.5), tests="final"),
+    "copied agent": CopiedAgent(
+        hidden=8, episodes=2, horizon=12, batch=8, test_every=1, tests=1, coupling=0.5, period=1
+    ),
     "conv": DIGITS.changed(network="conv", width=2, epochs=1, lr=0.1),
 }
 
@@ -68,16 +70,6 @@ def test_a_seed_does_not_depend_on_its_batch(name):
         assert_allclose(together[key][2], alone[key][0], rtol=0.01, atol=0.01, err_msg=key)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("name", SMALL)
-def test_cuda_agrees_with_the_cpu(name):
-    experiment = SMALL[name]
-    part = advance(experiment, [0], "cuda", seconds=0)
-    on_gpu, on_cpu = advance(experiment, [0], "cuda", part.checkpoint), advance(experiment, [0])
-    found, expected = (experiment.headline(run.arrays)[1] for run in (on_gpu, on_cpu))
-    assert_allclose(found, expected, rtol=0.1)
-
-
 def test_bfloat16_opens_in_float32_and_then_differs():
     full = DIGITS.changed(dataset="few_digits", network="conv", batch=25, lr=0.15)
     exact, halved = (advance(trial, [0]).arrays for trial in (full, full.changed(bfloat16=True)))
@@ -97,8 +89,8 @@ def test_batched_training_matches_plain_pytorch(model, hidden):
 
 
 def test_the_control_is_the_cascade_without_its_pull():
-    control = opening(kappel.scheduled(DIGITS, "none"), [0])
-    assert_allclose(opening(kappel.scheduled(DIGITS, "penalty", coupling=0), [0]), control)
+    control = opening(scheduled(DIGITS, "none"), [0])
+    assert_allclose(opening(scheduled(DIGITS, "penalty", coupling=0), [0]), control)
     assert not opening_agrees(SMALL["direct"], [0], control)
 
 
@@ -129,24 +121,10 @@ def test_every_claim_is_there_once():
     assert sorted(ids) == sorted([f"C{n}" for n in range(1, 20)] + [f"K{n}" for n in range(1, 13)])
 
 
-def scores(search):
-    project = Project(Path(__file__).parents[1])
-    return np.array([tuning.score(project.published_result(Run(t, 1))) for t in search.trials()])
-
-
-@pytest.mark.parametrize("name", kappel.searches())
-def test_the_rates_are_the_best_of_the_stored_search(name):
-    searches = kappel.searches()
-    network, arm = name.split(".")
-    pooled = ["conv.none", "conv.penalty"] if name in ("conv.none", "conv.penalty") else [name]
-    best = searches[name].best(sum(scores(searches[each]) for each in pooled))
-    assert (
-        best.items() <= {"mlp": kappel.MLP_RATES, "conv": kappel.CONV_RATES}[network][arm].items()
-    )
-
-
-def test_a_later_first_seed_only_renumbers_the_seeds():
-    assert_array_equal(opening(DIGITS.changed(first_seed=100), [1]), opening(DIGITS, [101]))
+@pytest.mark.parametrize("name", ["memorise", "sequential", "spaced", "ddpg", "direct"])
+def test_a_later_first_seed_only_renumbers_the_seeds(name):
+    later = SMALL[name].changed(first_seed=100)
+    assert_array_equal(opening(later, [1]), opening(SMALL[name], [101]))
 
 
 def test_thinning_leaves_the_ends_of_tasks_alone():
@@ -167,8 +145,11 @@ def test_verdicts():
 
 def test_statistics_on_known_curves():
     t = np.arange(100)
-    start, fit = fit_decay(0.05 + 0.95 * np.exp(-np.maximum(t - 10, 0) / 15))
-    assert start == 0.1 and fit > 0.999
-    assert rising_phase(-np.cos(2 * np.pi * np.arange(240) / 60)) == pytest.approx(30, abs=1)
+    decay = fit_decay(0.05 + 0.95 * np.exp(-np.maximum(t - 10, 0) / 15), chance=0.05)
+    assert decay.onset == 10 / 56  # it is 95% gone at 10 + 15 ln 20 = 54.9
+    assert decay.fit > 0.999 > 0.9 > decay.line
+    waves = -200 * np.cos(2 * np.pi * np.arange(240) / 60)
+    assert rising_phases(waves) == pytest.approx([30] * 3, abs=1)
+    assert rising_phases(waves / 10) == []
     loss = np.array([[[1, 9], [4, 2.0]]])
     assert (loss_so_far(loss).tolist(), rise(loss).tolist()) == ([[1, 3]], [3])

@@ -14,9 +14,9 @@ import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
-from cllib.book.chapters.capacity import Memorise
 from cllib.book.chapters.control import QLearning
-from cllib.book.chapters.permuted_mnist import MLP
+from cllib.book.chapters.kappel_baseline import SETUP
+from cllib.book.chapters.memorise import Memorise
 from cllib.book.verify import verify
 from cllib.errors import UsageError
 from cllib.ideas import bundle
@@ -76,7 +76,7 @@ def test_a_key_is_the_declared_name_and_every_setting():
 
     assert address(Renamed(lr=1e-3)) == address(Memorise())
     assert address(Renamed()) != address(Memorise())
-    assert address(MLP.changed(bfloat16=True)) != address(MLP)
+    assert address(SETUP.changed(scale="unit", bfloat16=True)) != address(SETUP)
 
 
 def test_fresh_runs_leave_the_published_ones_alone(project):
@@ -314,10 +314,10 @@ def test_an_unstable_run_may_round_differently_but_not_change():
 
 def test_without_its_data_a_run_is_checked_by_its_miniature(project, monkeypatch):
     monkeypatch.setenv("CLLIB_DATA", str(project.root))
-    meta = {"format": 2, "experiment": "kappel", "settings": MLP.settings(), "seeds": [0]}
-    for experiment, expected in ((MLP, "miniature matches"), (MLP.nudged(1.001), "stale")):
+    meta = {"format": 2, "experiment": "kappel", "settings": SETUP.settings(), "seeds": [0]}
+    for experiment, expected in ((SETUP, "miniature matches"), (SETUP.nudged(1.001), "stale")):
         record = Record(meta | {"miniature": checks.miniature(experiment)}, {"opening": [[1.0]]})
-        path = project.published.add(MLP, record)
+        path = project.published.add(SETUP, record)
         assert [status for status, _ in verify(project.published)] == [expected]
         path.unlink()
 

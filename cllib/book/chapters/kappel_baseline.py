@@ -7,6 +7,7 @@ from cllib.book.chapters.kappel_trial import KappelTrial
 from cllib.continual.stream import Stream
 from cllib.continual.trial import Trial
 from cllib.continual.tuning import TUNING_SEED, grid
+from cllib.ideas.diffusion import Chain
 from cllib.runs.experiment import Plan, Run
 from cllib.runs.results import Result
 
@@ -24,6 +25,7 @@ TRIED = [
     *grid(scale=["centred"], width=[50, 100], batch=[400], lr=[0.3, 0.6]),
     *grid(scale=["standard"], width=[50], batch=[100], lr=[0.6, 0.8]),
     *grid(scale=["standard"], width=[100], batch=[100], lr=[0.8]),
+    *grid(scale=["standard"], width=[50, 64], batch=[100], lr=[0.7]),
 ]
 
 # The closest of those, which a test checks. The paper's experiments then change nothing in it.
@@ -36,6 +38,19 @@ def scheduled(base: Trial, pull: str, **settings: object) -> Trial:
     cascade = baselines.Cascade().changed(depth=LEVELS)
     method = baselines.Decay() if pull == "none" else cascade.changed(pull=pull)
     return base.changed(method=method.changed(**base.method.parameters() | settings))
+
+
+def most_undone(lr: float, weights: int, steps: int, ratio: float = 2.0) -> float:
+    """The largest share of a weight's change that Eq. 13's penalty can undo in so many steps.
+
+    Each step the weight loses 2 c lr / N of what flows into the hidden levels. The most flows if
+    the weight jumps at the very start, and is held there.
+    """
+    flows = Chain(LEVELS, PENALTY_COUPLING, ratio).matrix()
+    flows[0] = 0
+    levels = np.linalg.matrix_power(np.eye(LEVELS + 1) + flows, steps)[1:, 0]
+    absorbed = levels @ float(ratio) ** np.arange(1, LEVELS + 1)
+    return float(2 * lr / weights * absorbed)
 
 
 def search() -> Plan:

@@ -187,7 +187,7 @@ def _clocks_help(runs: Runs) -> Evidence:
         clock = runs[f"pendulum.small.{model}_clock"]["testing"][:, : ramp.shape[1]]
         label = f"early test reward of {name} on Pendulum, a bioclock minus a plain timer"
         control.append(Measure(label, area(clock - ramp), above=0))
-    gains = [f"{round(measure.mean)}" for measure in measures]
+    gains = [f"{measure.mean:z.0f}" for measure in measures]
     return Evidence(
         measures,
         f"For the MLP and the Bundle a bioclock changes the reward by {gains[0]} and {gains[2]} on "
