@@ -290,7 +290,7 @@ study.verdict("K1")
 #
 # The paper's Eq. 9-12 have the second term with the opposite sign, which would push level 1 *away* from level 2,
 # and they set $\nu = C_1$. Both are slips. With them corrected, the drift that autograd finds and the library's
-# cascade are the same matrix.
+# cascade are the same matrix. The verdict below is on the equations as printed, and shows both.
 #
 # The noise is a real gap, though. The paper says that the randomness of SGD's batches supplies it, but that enters
 # only at the weight. Here is the same system with the noise on $\Gamma$ removed.
@@ -334,8 +334,9 @@ study.verdict("K2")
 # It is. Let $C_1$ grow without bound. Level 1 then freezes at its starting value $w^*$, and the weight feels the
 # pull $g\,(w^* - w)$. That is the pull of EWC's penalty, with the coupling in the place of $F$.
 #
-# What EWC adds is a different $F$ for each weight, so that the important ones are held and the rest are free. The
-# cascade holds all weights alike, and [Permuted MNIST](permuted_mnist.ipynb) shows what that costs.
+# That is EWC exactly only if all weights matter equally. What EWC adds is a different $F$ for each weight,
+# so that the important ones are held and the rest are free. The cascade holds all weights alike, and
+# [Permuted MNIST](permuted_mnist.ipynb) shows what that costs.
 
 # %% tags=["hide-input"]
 study.verdict("K12")

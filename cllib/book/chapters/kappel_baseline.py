@@ -29,7 +29,7 @@ TRIED = [
 ]
 
 # The closest of those, which a test checks. The paper's experiments then change nothing in it.
-CLOSEST = {"scale": "standard", "width": 50, "batch": 100, "lr": 0.6}
+CLOSEST = {"scale": "standard", "width": 100, "batch": 100, "lr": 0.8}
 SETUP = KappelTrial(FOUR_TASKS, PLAIN, tests="epochs").changed(**CLOSEST)
 
 
