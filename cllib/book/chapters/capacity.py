@@ -16,9 +16,24 @@ from cllib.training import metrics
 
 WIDTHS = 4, 8, 12, 16, 20, 24  # of the Bundle
 FLOOR = 1e-10  # below this a float32 loss is rounding, and every pair is memorised
+# The best of the "search" profile, which a test checks. Sizes are in the order of `WIDTHS`.
+TUNED = {
+    "curve": {"mlp": 0.01, "bundle": 0.003, "glu": 0.01},
+    "clustered": {"mlp": 0.01, "bundle": 0.01},
+    "simple": {"mlp": 0.003, "bundle": 0.01},
+}
+TUNED_SIZES = {
+    "mlp": (0.1, 0.1, 0.01, 0.01, 0.01, 0.003),
+    "bundle": (0.01, 0.01, 0.03, 0.003, 0.003, 0.01),
+    "glu": (0.03, 0.03, 0.01, 0.01, 0.003, 0.003),
+}
 RATES = 0.003, 0.01, 0.03, 0.1
-# The best of the "search" profile, which a test checks.
-TUNED: dict[str, float] = {}
+FURTHER = {0.003: 0.001, 0.1: 0.3}  # tried too, where the best lay at that edge
+
+
+def tuned_rate(name: str) -> float:
+    kind, model, *width = name.split(".")
+    return TUNED_SIZES[model][WIDTHS.index(int(width[0]))] if width else TUNED[kind][model]
 
 
 def at_the_papers_rate(seeds: int, widths: Sequence[int], epochs: int) -> Plan:
@@ -42,7 +57,7 @@ def at_the_papers_rate(seeds: int, widths: Sequence[int], epochs: int) -> Plan:
 
 def plan(seeds: int, widths: Sequence[int], epochs: int, timed: int) -> Plan:
     runs = at_the_papers_rate(seeds, widths, epochs)
-    tuned = {f"tuned.{name}": at_rate(run, TUNED.get(name, 0.01)) for name, run in runs.items()}
+    tuned = {f"tuned.{name}": at_rate(run, tuned_rate(name)) for name, run in runs.items()}
     for model in MODELS:
         hidden = runs[f"curve.{model}"].experiment.parameters()["hidden"]
         runs[f"cost.{model}"] = Run(EpochCost(model, epochs=timed).changed(hidden=hidden), seeds)
@@ -69,8 +84,12 @@ def sweeps() -> dict[str, Sweep]:
         # Of two rates that reach the floor, the one that gets there sooner is better.
         return -log_loss(run)[:, -1] - log_loss(run).mean(1) / 100
 
-    runs = at_the_papers_rate(2, WIDTHS, epochs=2000)
-    return {name: Sweep(run.experiment, RATES, run.seeds, score) for name, run in runs.items()}
+    found = {}
+    for name, run in at_the_papers_rate(2, WIDTHS, epochs=2000).items():
+        best = tuned_rate(name)
+        rates = sorted({*RATES, FURTHER.get(best, best)})
+        found[name] = Sweep(run.experiment, rates, run.seeds, score)
+    return found
 
 
 def final(runs: Runs, name: str) -> np.ndarray:
