@@ -10,8 +10,8 @@
 # # Capacity
 #
 # > **In short.** At the paper's learning rate the Bundle ends with a far lower loss than an MLP of its
-# > size, as claimed. But that is speed and not capacity: at ten times the rate, every network memorises
-# > the data completely. Clustered inputs shrink the Bundle's lead, where the paper expects it to grow.
+# > size, as claimed. But that is speed and not capacity. With each network's rate tuned, all of them
+# > memorise the data completely, and the MLP does so sooner and with fewer parameters.
 #
 # Before asking what a network forgets, [Cao (2019)](https://arxiv.org/abs/1903.03511) asks how much it can hold. Does a
 # [Bundle](../book/glossary.md#bundle), a network of [the last chapter's layers](fiber_bundle_theory.ipynb), store more
@@ -103,6 +103,7 @@ prepared = None  # set by `cllib run`, in place of all the above
 import numpy as np
 
 from cllib.book.chapters import capacity
+from cllib.book.chapters.memorise import Memorise
 from cllib.book.figures import GREY, MODELS, band, legend_below
 from cllib.book.study import Study, say, source
 from cllib.book.tables import spread
@@ -180,10 +181,41 @@ def cost(runs):
 
 
 # %% [markdown]
-# Both claims hold. The GLU does no better than the MLP, so multiplication alone is not the reason.
+# Both claims are true. The GLU does no better than the MLP, so multiplication alone is not the reason.
 #
-# Each verdict below lists the statistics that decide it, and its controls. Losses are compared by their
-# base-10 logarithms, so a difference of 2 is a factor of 100.
+# ## Is it capacity?
+#
+# The data are 3,200 numbers, and the networks in the table have over 10,000 parameters. They should all
+# have room.
+#
+# Why, then, do the curves flatten? The paper's learning rate shrinks by 0.5% each epoch, so a network
+# may have run out of rate and not of room. So we tune each network's starting rate on two seeds of its
+# own, and run the 20 seeds again at the best one.
+
+
+# %% tags=["hide-input"]
+@study.figure(
+    "rates", f"The three networks at the paper's rate and at their own. {BANDS}", "random pairs"
+)
+def rates(runs):
+    figure, (left, right) = plt.subplots(1, 2, sharey=True)
+    tuned = runs.under("tuned.curve")
+    chosen = ", ".join(
+        f"{MODELS[n]['label'].split()[0]} {run.experiment.lr:g}" for n, run in tuned.items()
+    )
+    draw_losses(left, runs.under("curve"), title="The paper's rate", ylabel="training loss")
+    draw_losses(right, tuned, title=f"Tuned: {chosen}")
+    legend_below(figure, left)
+    return figure
+
+
+# %% [markdown]
+# The Bundle's lead is gone. All three losses fall until only rounding is left, and we count any loss
+# below $10^{-10}$ as zero.
+#
+# So each claim gets two answers: whether it is true at the paper's settings, and whether it *holds up*
+# against this control. Losses are compared by their base-10 logarithms, so a difference of 2 is a
+# factor of 100.
 
 # %% tags=["hide-input"]
 study.verdict("C1")
@@ -199,51 +231,33 @@ study.verdict("C2")
 # %% tags=["hide-input"]
 @study.figure(
     "fig2b",
-    "Cao's Fig. 2b: final loss as the hidden layer widens. Bands span the seeds.",
+    "Cao's Fig. 2b: final loss as the hidden layer widens, and the same with the rate tuned for each network and size. Bands span the seeds.",
     "random pairs",
 )
 def widths(runs):
-    figure, ax = plt.subplots(figsize=(6, 3.2))
-    for name in NAMES:
-        band(ax, *capacity.sweep(runs, name), extremes=True, marker="o", **MODELS[name])
-    ax.set(xlabel="trainable parameters", ylabel="final training loss", yscale="log")
-    ax.legend()
-    return figure
-
-
-# %% [markdown]
-# The Bundle's curve is far the steepest, so the claim holds. The conclusion is another matter.
-
-# %% tags=["hide-input"]
-study.verdict("C3")
-
-# %% [markdown]
-# ## Is it capacity?
-#
-# The data are 3,200 numbers, and the networks in the table have over 10,000 parameters. They should all
-# have room.
-#
-# Why, then, do the curves flatten? The paper's learning rate shrinks by 0.5% each epoch, so a network
-# may have run out of rate and not of room. We added this control after seeing the curves above: the same
-# three networks, with only the starting rate changed.
-
-
-# %% tags=["hide-input"]
-@study.figure("rates", f"The three networks at two learning rates. {BANDS}", "random pairs")
-def rates(runs):
-    figure, axes = plt.subplots(1, 2, sharey=True)
-    for ax, group in zip(axes, map(runs.under, ("curve", "faster")), strict=True):
-        draw_losses(ax, group, title=f"Learning rate {group['mlp'].experiment.lr:g}")
-    axes[0].set(ylabel="training loss")
+    titles = {"sizes": "The paper's rate", "tuned.sizes": "Tuned rates"}
+    shown = {prefix: title for prefix, title in titles.items() if f"{prefix}.mlp.4" in runs}
+    figure, (axes,) = plt.subplots(1, len(shown), sharey=True, squeeze=False)
+    for ax, (prefix, title) in zip(axes, shown.items(), strict=True):
+        for name in NAMES:
+            counts, losses = capacity.by_size(runs, f"{prefix}.{name}")
+            band(ax, counts, 10**losses, extremes=True, marker="o", **MODELS[name])
+        ax.set(title=title, xlabel="trainable parameters", yscale="log")
+    axes[0].set(ylabel="final training loss")
     legend_below(figure, axes[0])
     return figure
 
 
 # %% [markdown]
-# With the larger rate the Bundle's lead is gone, and all three losses fall to almost nothing. So the
-# three claims are true of the paper's settings, and its conclusion about information per parameter does
-# not follow from them. They show that a Bundle gets more out of a small learning rate.
-#
+# At the paper's rate the Bundle's curve is far the steepest, so the claim is true. With tuned rates the
+# order reverses: the MLP and the GLU memorise every pair with fewer parameters than the Bundle needs.
+# The paper's figure shows that a Bundle gets more out of a small learning rate, and not that it stores
+# more in a parameter.
+
+# %% tags=["hide-input"]
+study.verdict("C3")
+
+# %% [markdown]
 # ## Clustered data, and easy data
 #
 # The paper makes two more remarks without an experiment, so we designed one for each.
@@ -271,9 +285,9 @@ def remarks(runs):
 
 
 # %% [markdown]
-# Clustering makes the task harder for both, and it *shrinks* the Bundle's lead. That fits the mechanism.
-# Nearby inputs get nearly the same [interpreter](../book/glossary.md#interpreter), so unrelated outputs within a cluster
-# are just what a bundle finds hard. Had the outputs clustered too, it might differ.
+# Clustering makes the task harder for both. Whether the Bundle's lead *grows* then depends on the axis: the
+# ratio of the two losses shrinks, while their difference grows. So we count parameters, as the paper's
+# idea of capacity does. How small a Bundle is enough to match this MLP's loss?
 
 # %% tags=["hide-input"]
 study.verdict("C17")
@@ -321,12 +335,34 @@ study.verdict("C18")
 #
 # </details>
 #
-# ## Appendix: the loop behind the stored runs
+# ## Appendix
 #
-# All seeds train at once, as one model with a leading axis of seeds.
+# The next cell, which is folded, lists every rate that was tried.
+
 
 # %% tags=["hide-cell"]
-source(capacity.Memorise.train)
+@study.table(
+    "The final loss at each starting rate, as the geometric mean of two seeds that no figure reports. The best is in bold. Of rates that end at zero, it is the one that gets there soonest.",
+    profile="search",
+)
+def trials(runs):
+    rows = []
+    for name, sweep in capacity.sweeps().items():
+        tried = list(runs.under(name).values())
+        cells = {
+            rate: f"{rate:g}: {capacity.typical(capacity.log_loss(run)[:, -1])}"
+            for rate, run in zip(sweep.rates, tried, strict=True)
+        }
+        best = sweep.best(tried)
+        rows.append((f"`{name}`", "; ".join((cells | {best: f"**{cells[best]}**"}).values())))
+    return ("Run", "Rate and loss"), rows
+
+
+# %% [markdown]
+# In the loop behind the stored runs, all seeds train at once, as one model with a leading axis of seeds.
+
+# %% tags=["hide-cell"]
+source(Memorise.train)
 
 # %% [markdown]
 # ## Rerun it yourself

@@ -121,11 +121,16 @@ prepared = None  # set by `cllib run`, in place of all the above
 import numpy as np
 
 from cllib.book.chapters import spaced_repetition
+from cllib.book.chapters.recall import EVERY
 from cllib.book.figures import GREY, MODELS, band, legend_below
 from cllib.book.study import Study, source
 from cllib.book.tables import spread
 
 study = Study("spaced_repetition", profile, seeds, parameters, fresh, device, prepared)
+
+
+def both(runs, prefix=""):
+    return {name: runs[prefix + name] for name in ("bundle", "mlp")}
 
 
 # %% tags=["hide-input"]
@@ -136,8 +141,8 @@ study = Study("spaced_repetition", profile, seeds, parameters, fresh, device, pr
 )
 def forgetting_curves(runs):
     figure, ax = plt.subplots()
-    for name, run in runs.items():
-        steps = spaced_repetition.EVERY * np.arange(run["recall"].shape[2])
+    for name, run in both(runs).items():
+        steps = EVERY * np.arange(run["recall"].shape[2])
         for number, (which, line) in enumerate((("first", "-"), ("second", "--"))):
             style = MODELS[name] | {"label": f"{MODELS[name]['label']}, {which} decay"}
             band(ax, steps, 100 * run["recall"][:, number], linestyle=line, **style)
@@ -151,28 +156,88 @@ def forgetting_curves(runs):
 def what_is_left(runs):
     rows = [
         (MODELS[name]["label"], *(spread(r, ".1f") for r in 100 * run["recall"][..., -1].T))
-        for name, run in runs.items()
+        for name, run in both(runs).items()
     ]
     return ("Network", "After the first decay", "After the second"), rows
 
 
 # %% [markdown]
-# The first two claims hold. The Bundle ends far above the MLP, and each network keeps a few points more
-# the second time.
+# The Bundle ends far above the MLP. But it also took over twice as many steps to *learn* the classes. Is it
+# simply the slower network? We run both at six learning rates, on three seeds of their own.
+
+
+# %% tags=["hide-input"]
+@study.figure(
+    "tradeoff",
+    "What is kept under noise, against the learning rate and against the time taken to learn. Learning stops at 501 steps, so the right panel leaves out the rates that never reach perfect recall. Rings mark the paper's rate.",
+    "synthetic classes",
+    profile="search",
+)
+def tradeoff(runs):
+    figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.3), sharey=True)
+    rates = np.array(spaced_repetition.RATES)
+    for name in ("bundle", "mlp"):
+        tried = runs.under(name).values()
+        kept = np.array([100 * spaced_repetition.mean_recall(run).mean() for run in tried])
+        steps = np.array([run["steps"][:, 0].mean() for run in tried])
+        left.plot(rates, kept, marker=".", **MODELS[name])
+        right.plot(steps[steps < 501], kept[steps < 501], marker=".", **MODELS[name])
+        ring = {"color": MODELS[name]["color"], "fillstyle": "none", "markersize": 10}
+        for ax, x in ((left, rates), (right, steps)):
+            ax.plot(x[rates == 0.001], kept[rates == 0.001], "o", **ring)
+    left.set(
+        xlabel="learning rate", xscale="log", ylabel="mean recall under noise (%)", ylim=(0, 105)
+    )
+    right.set(xlabel="steps to learn the classes", xlim=(0, None))
+    legend_below(figure, left)
+    return figure
+
+
+# %% [markdown]
+# The paper's rate happens to be the Bundle's best, and is three times too high for the MLP. At its own best
+# rate the MLP keeps as much. Some of the paper's point survives: to keep that much, the MLP must take longer
+# to learn than the Bundle does.
 
 # %% tags=["hide-input"]
 study.verdict("C9")
+
+# %% [markdown]
+# Each network keeps a few points more after the second decay. The paper adds "especially the Bundle". A
+# network that loses little has few points to gain, so we compare the *share* of the loss that is spared.
+
+# %% tags=["hide-input"]
 study.verdict("C10")
 
 # %% [markdown]
-# The shape is another matter. We find where each curve falls fastest, and call what comes before that its
-# accelerating phase. We call that phase short if it takes less than a third of the decay. From there on we
-# fit an exponential, and measure the fit by $R^2$, which is 1 if it is perfect.
+# The shape is another matter. In the paper's 500 steps the Bundle hardly decays, so we let the noise run on.
+
+
+# %% tags=["hide-input"]
+@study.figure(
+    "long",
+    "The first decay, under noise for as long as it takes. Bands are one standard deviation.",
+    "synthetic classes",
+    rerun=False,
+)
+def long_decay(runs):
+    figure, axes = plt.subplots(1, 2, figsize=(7.5, 2.9), sharey=True)
+    for ax, (name, run) in zip(axes, both(runs, "long.").items(), strict=True):
+        recall = 100 * run["recall"][:, 0]
+        band(ax, EVERY * np.arange(recall.shape[1]), recall, **MODELS[name])
+        ax.axhline(100 / run.experiment.classes, color=GREY, linestyle=":")
+        ax.set(title=MODELS[name]["label"], xlabel="steps of training on noise", ylim=(0, 102))
+    axes[0].set(ylabel="recall (%)")
+    return figure
+
+
+# %% [markdown]
+# We follow each seed's curve until it is 95% of the way to chance. We find where it falls fastest, and call
+# what comes before that its accelerating phase, which is short if it takes less than a third of the decay.
+# From there on we fit an exponential, and measure the fit by $R^2$, which is 1 if it is perfect. It must
+# also beat a straight line.
 #
-# The phase is not short. The steepest fall comes halfway through for the MLP, and later still for the
-# Bundle.
-#
-# There is a likely reason. Random labels push every class's score towards the same value, but recall asks
+# Both curves hold for a while before they fall, and there is a likely reason.
+# Random labels push every class's score towards the same value, but recall asks
 # only which score is *largest*. Shrinking the gaps between the scores leaves that unchanged, until they are
 # about as small as the noise. Recall is then a plateau followed by a fall. Another kind of noise might give
 # another shape, and the paper does not name its own.
@@ -184,7 +249,7 @@ study.verdict("C8")
 # ## Relearning
 #
 # People relearn a thing faster than they first learned it, which psychologists call *savings*. The paper
-# claims that its networks need fewer steps with each repetition (C11).
+# claims that its networks need fewer steps with each repetition, especially the Bundle (C11).
 
 
 # %% tags=["hide-input"]
@@ -195,7 +260,7 @@ study.verdict("C8")
 )
 def relearning(runs):
     figure, ax = plt.subplots(figsize=(6, 3))
-    for name, run in runs.items():
+    for name, run in both(runs).items():
         repetitions = np.arange(1, run["steps"].shape[1])
         band(ax, repetitions, run["steps"][:, 1:], marker="o", **MODELS[name])
     ax.set(xlabel="repetition", ylabel="steps to regain 100% recall")

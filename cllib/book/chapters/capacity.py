@@ -55,23 +55,34 @@ def at_the_papers_rate(seeds: int, widths: Sequence[int], epochs: int) -> Plan:
     return runs
 
 
-def plan(seeds: int, widths: Sequence[int], epochs: int, timed: int) -> Plan:
-    runs = at_the_papers_rate(seeds, widths, epochs)
-    tuned = {f"tuned.{name}": at_rate(run, tuned_rate(name)) for name, run in runs.items()}
+def at_tuned_rates(runs: Plan) -> Plan:
+    return {f"tuned.{name}": at_rate(run, tuned_rate(name)) for name, run in runs.items()}
+
+
+def costs(runs: Plan, timed: int) -> Plan:
+    found = {}
     for model in MODELS:
-        hidden = runs[f"curve.{model}"].experiment.parameters()["hidden"]
-        runs[f"cost.{model}"] = Run(EpochCost(model, epochs=timed).changed(hidden=hidden), seeds)
-    return runs | tuned
+        experiment, seeds = runs[f"curve.{model}"]
+        hidden = experiment.parameters()["hidden"]
+        found[f"cost.{model}"] = Run(EpochCost(model, epochs=timed).changed(hidden=hidden), seeds)
+    return found
+
+
+def quick() -> Plan:
+    runs = at_the_papers_rate(3, (4, 12, 24), epochs=50)
+    curves = {name: run for name, run in runs.items() if name.startswith("curve")}
+    return runs | at_tuned_rates(curves) | costs(runs, timed=5)
 
 
 def paper() -> Plan:
-    runs = plan(20, WIDTHS, epochs=2000, timed=20)
+    runs = at_the_papers_rate(20, WIDTHS, epochs=2000)
     again = {name: runs[name] for name in ("simple.mlp", "simple.bundle")}
     for data, name in (("random", "curve"), ("clustered", "clustered")):
         again[f"{data}.mlp"] = runs[f"{name}.mlp"]
         for width in (4, 8, 12):
             again[f"{data}.bundle.{width}"] = Run(Memorise().changed(hidden=width, data=data), 20)
-    return runs | {f"fresh.{name}": on_fresh_seeds(run) for name, run in again.items()}
+    fresh = {f"fresh.{name}": on_fresh_seeds(run) for name, run in again.items()}
+    return runs | at_tuned_rates(runs) | costs(runs, timed=20) | fresh
 
 
 def log_loss(run: Result) -> np.ndarray:
@@ -245,7 +256,7 @@ def _simple_tasks(runs: Runs) -> Evidence:
 CHAPTER = Chapter(
     "capacity",
     {
-        "quick": lambda: plan(3, (4, 12, 24), epochs=50, timed=5),
+        "quick": quick,
         "paper": paper,
         "search": lambda: trials_of(sweeps()),
     },

@@ -25,11 +25,7 @@ TUNED = {
 def plan(seeds: int, iterations: int) -> Plan:
     runs = {}
     for model in MODELS:
-        ten = runs[f"ten.{model}"] = Run(
-            Sequential(model, WIDTHS[model], iterations=iterations), seeds
-        )
-        for passes, rates in TUNED.items():
-            runs[f"tuned.{passes}.{model}"] = at_rate(ten, rates[model])
+        runs[f"ten.{model}"] = Run(Sequential(model, WIDTHS[model], iterations=iterations), seeds)
         for second in ("contradiction", "negative") if model != "glu" else ():
             pair = Sequential(model, WIDTHS[model], 2, 1, iterations, second=second)
             runs[f"{second}.{model}"] = Run(pair, seeds)
@@ -38,6 +34,8 @@ def plan(seeds: int, iterations: int) -> Plan:
 
 def paper() -> Plan:
     runs = plan(20, iterations=500)
+    for passes, rates in TUNED.items():
+        runs |= {f"tuned.{passes}.{m}": at_rate(runs[f"ten.{m}"], rates[m]) for m in MODELS}
     return runs | {f"fresh.{m}": on_fresh_seeds(runs[f"ten.{m}"]) for m in ("bundle", "mlp")}
 
 

@@ -20,16 +20,16 @@ LONG_DECAY = {"bundle": 4001, "mlp": 1001}  # steps of noise that bring each nea
 
 
 def plan(seeds: int, **settings: int) -> Plan:
-    runs = {
+    return {
         "bundle": Run(Spaced("bundle", 16).changed(**settings), seeds),
         "mlp": Run(Spaced("mlp", 155).changed(**settings), seeds),
     }
-    return runs | {f"tuned.{model}": at_rate(runs[model], TUNED[model]) for model in NAMES}
 
 
 def paper() -> Plan:
     runs = plan(20)
     for model in NAMES:
+        runs[f"tuned.{model}"] = at_rate(runs[model], TUNED[model])
         runs[f"fresh.{model}"] = on_fresh_seeds(runs[model])
         long = plan(10, repetitions=3, decay_steps=LONG_DECAY[model])
         runs[f"long.{model}"] = on_fresh_seeds(long[model])
