@@ -81,7 +81,7 @@ def samples(heat, offset=0.0, spread=1.0):
 
 
 def task_a(after_a, after_b, after_d):
-    matrix = np.full((4, 4), 0.5)
+    matrix = np.full((4, 4), 0.95)
     matrix[:, 0] = np.array([after_a, after_b, after_b, after_d]) / 100
     return {"matrix": matrix}
 

@@ -19,6 +19,8 @@ PENALTY_COUPLING = 0.5  # near the largest that is stable, since Eq. 13 averages
 
 # The paper's accuracy on task A after so many tasks, and how far off a set-up may be, in points.
 BASELINE = {1: (97.9, 1), 2: (60, 10), 4: (14, 10)}
+# His network "quickly adapts" to each task. One that a high rate kills loses task A too.
+LEARNED = 90
 
 TRIED = [
     *grid(scale=["unit", "centred", "standard"], width=[100], batch=[100], lr=[0.3, 0.6]),
@@ -29,7 +31,7 @@ TRIED = [
 ]
 
 # The closest of those, which a test checks. The paper's experiments then change nothing in it.
-CLOSEST = {"scale": "standard", "width": 100, "batch": 100, "lr": 0.8}
+CLOSEST = {"scale": "standard", "width": 50, "batch": 100, "lr": 0.6}
 SETUP = KappelTrial(FOUR_TASKS, PLAIN, tests="epochs").changed(**CLOSEST)
 
 
@@ -66,5 +68,14 @@ def misses(run: Result) -> np.ndarray:
     return np.array([abs(kept[t - 1] - BASELINE[t][0]) / BASELINE[t][1] for t in reached])
 
 
+def worst_learned(run: Result) -> float:
+    """The lowest accuracy on a task just after training on it, in percent."""
+    return float(100 * np.diagonal(run["matrix"].mean(0)).min())
+
+
+def has_baseline(run: Result) -> bool:
+    return worst_learned(run) > LEARNED and bool((misses(run) <= 1).all())
+
+
 def distance(run: Result) -> float:
-    return float(np.linalg.norm(misses(run)))
+    return float(np.linalg.norm(misses(run))) if worst_learned(run) > LEARNED else np.inf

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cllib.book.chapters.kappel_baseline import SETUP, misses
+from cllib.book.chapters.kappel_baseline import SETUP, has_baseline
 from cllib.book.claims import Claim, Evidence, Measure, Runs, under
 from cllib.continual.results import as_accuracies
 from cllib.runs.results import Result
@@ -174,8 +174,7 @@ def _claim(
     id: str, figure: str, text: str, rule: Callable[[Runs], Evidence], revised: str = ""
 ) -> Claim:
     def if_the_baseline_holds(runs: Runs) -> Evidence:
-        plain = runs["mlp.four.plain"]
-        if (misses(plain) <= 1).all():
+        if has_baseline(runs["mlp.four.plain"]):
             return rule(runs)
         return Evidence([], "Plain SGD misses the paper's baseline here, so there is no verdict.")
 

@@ -37,12 +37,12 @@ def untuned() -> dict[str, Trial]:
 
 
 def searches() -> dict[str, Search]:
-    pulls: dict[str, Sequence[float]] = {"coupling": [1e-6, 1e-5, 1e-4, 1e-3], "ratio": [2, 30]}
+    pulls: dict[str, Sequence[float]] = {"coupling": [1e-5, 1e-4, 1e-3], "ratio": [2, 30]}
     tried = {
-        "plain": grid(lr=[0.003, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.3, 0.6]),
-        "decay": grid(lr=[0.03, 0.1, 0.3, 1.0], period=[15, 50, 150, 500]),
+        "plain": grid(lr=[0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.3]),
+        "decay": grid(lr=[0.1, 0.3, 1.0, 2.0], period=[50, 150, 500]),
         "pull": grid(lr=[0.01, 0.03, 0.1], **pulls),
-        "pull_and_decay": grid(lr=[0.1, 0.3, 1.0], **pulls),
+        "pull_and_decay": grid(lr=[0.3, 1.0, 2.0], **pulls),
         "copies": grid(lr=[0.01, 0.03, 0.1, 0.3, 0.6]),
     }
     short = {n: trial.changed(tasks=TUNED_TASKS) for n, trial in untuned().items()}
