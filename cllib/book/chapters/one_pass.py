@@ -88,9 +88,9 @@ class Contest(NamedTuple):
 
 
 CONTESTS = {
-    "split": Contest(SPLIT, 22 * MB, 2000, best=(0.03, 0.001, 0.5, 0.2, 0.3, 7)),
-    "fashion": Contest(FASHION, 22 * MB, 2000, best=(0.03, 0.01, 0.3, 0.2, 0.2, 4)),
-    "resnet": Contest(RESNET, 7 * MB, 1000, best=(0.03, 0.1, 0.01, 0.7, 0.2, 12)),
+    "split": Contest(SPLIT, 25 * MB, 2000, best=(0.03, 0.001, 0.5, 0.2, 0.3, 7)),
+    "fashion": Contest(FASHION, 25 * MB, 2000, best=(0.03, 0.01, 0.3, 0.2, 0.2, 4)),
+    "resnet": Contest(RESNET, 8 * MB, 1000, best=(0.03, 0.1, 0.01, 0.7, 0.2, 12)),
     "rotated": Contest(ROTATED, 64 * MB, 1000, best=(0.3, 0.1, 0.1, 0.7, 0.6, 4)),
     "permuted": Contest(PERMUTED, 64 * MB, 1000, best=(30.0, 0.3, 0.01, 0.02, 0.3, 1)),
 }
