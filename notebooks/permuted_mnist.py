@@ -9,10 +9,7 @@
 # %% [markdown]
 # # Permuted MNIST
 #
-# > **In short.** The cascade does nothing that a falling learning rate does not. As the paper trains it, it is
-# > that decay under another name; with the direct pull of its theory, it is worse. On an MLP, decay is a strong
-# > baseline. On the paper's convolutional network, with 16 filters for its 128, task A is lost with or without
-# > the cascade, and BatchNorm's statistics explain little of that.
+# > **In short.** SUMMARY
 #
 # Does a [cascade](../book/glossary.md#cascade) behind each weight stop a network from forgetting?
 # [Kappel, Negri and Tetzlaff (2021)](../book/bibliography.md) test it on four tasks, A to D. Each is the same set of handwritten
@@ -125,24 +122,16 @@ plt.show()
 # The reason is the average in the penalty. It divides the pull on any one weight by the number of weights, which is
 # about a million in the paper. Only the decay is left.
 #
-# This was one seed, and one learning rate for all. The stored runs below tune the rate of each method.
+# ## First, the baseline
 #
-# ## Two networks
+# A cure can only be judged on the disease that it was made for. With no cascade, the paper's network learns task A to
+# 97.9%, keeps about 60% after task B, and 14% after task D. Chance is 10%. So we first look for a set-up that forgets
+# like that, with no cascade in sight.
 #
-# The paper uses a convolutional network. It has three blocks of three convolutions. Each block ends in *BatchNorm*,
+# The paper names a convolutional network. It has three blocks of three convolutions. Each block ends in *BatchNorm*,
 # which standardises each channel, and *squeeze-and-excitation*, a small gate on each channel. Then each channel is
-# pooled over the whole image.
-#
-# That suits permuted pixels badly, since it looks for local patterns and discards where they were. It is also
-# costly, so we give it 16 filters for the paper's 128, and 3 [seeds](../book/glossary.md#seed) for its 10. `--profile full` runs the
-# paper's size.
-#
-# Our second network is an [MLP](../book/glossary.md#mlp), 784-100-100-10. It is cheap enough for ten seeds of every control.
-#
-# Each [claim](../book/glossary.md#claim) is judged on both networks, with the penalty cascade that the paper trained. The
-# convolutional one gives the verdict, and with 3 seeds its intervals are wide. Where a claim credits the cascade, it
-# must also beat the same schedule without one, by a point of accuracy. On the convolutional network that control
-# was run only for the four tasks.
+# pooled over the whole image. It is costly, so we give it 16 filters for the paper's 128, and 3
+# [seeds](../book/glossary.md#seed) for its 10.
 
 # %% tags=["parameters", "hide-cell"]
 # These settings are for the last section, "Rerun it yourself".
@@ -160,13 +149,17 @@ import numpy as np
 import pandas as pd
 
 from cllib.book import interactive
-from cllib.book.chapters import permuted_mnist as kappel
+from cllib.book.chapters import kappel_baseline as baseline
+from cllib.book.chapters import kappel_claims as kappel
+from cllib.book.chapters import kappel_network, permuted_mnist, slow_copies, unknown_length
+from cllib.book.chapters.reinforcement_learning import drawdown
 from cllib.book.claims import under
 from cllib.book.figures import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, band, legend_below
 from cllib.book.study import Study, say, table
 from cllib.book.tables import spread
+from cllib.continual.networks import mlp
 from cllib.continual.results import MethodResult, Results
-from cllib.training import metrics
+from cllib.continual.tuning import score
 
 study = Study("permuted_mnist", profile, seeds, parameters, fresh, device, prepared)
 METHODS = {
@@ -174,7 +167,6 @@ METHODS = {
     "penalty": {"label": "Penalty cascade", "color": BLUE},
     "none": {"label": "Decay alone", "color": RED, "linestyle": "--"},
     "direct": {"label": "Direct cascade", "color": GREEN},
-    "adam": {"label": "Adam", "color": ORANGE},
 }
 FOUR_TASKS = {f"four.{method}": style["label"] for method, style in METHODS.items()}
 TWO_TASKS = {
@@ -185,7 +177,7 @@ TWO_TASKS = {
 }
 # What the paper's text gives for task A, after so many tasks.
 REPORTED = {
-    "four.plain": {1: 97.9, 4: 14},
+    "four.plain": {1: 97.9, 2: 60, 4: 14},
     "four.penalty": {2: 80, 4: 40},
     "stiff.penalty": {2: 70},
     "step.penalty": {2: 90},
@@ -196,8 +188,10 @@ BANDS = "Bands are one standard deviation."
 def draw_tasks(runs, network, titles, columns=2):
     """A panel of each task's accuracy for each run that has a title, and the tidy numbers."""
     names = [name for name in titles if f"{network}.{name}" in runs]
+    columns = min(columns, len(names))
     rows, frames = -(-len(names) // columns), []
-    figure, axes = plt.subplots(rows, columns, figsize=(7.5, 0.6 + 2.2 * rows), sharey=True)
+    size = 7.5, 0.6 + 2.2 * rows
+    figure, axes = plt.subplots(rows, columns, figsize=size, sharey=True, squeeze=False)
     for ax, name in zip(axes.flat, names, strict=True):
         run = runs[f"{network}.{name}"]
         accuracy, stream = kappel.curves(run), run.experiment.stream
@@ -225,7 +219,7 @@ def draw_changes(four):
     layers = np.arange(1, four["plain"]["change"].shape[2] + 1)
     for method in (method for method in METHODS if method in four):
         band(left, layers, four[method]["change"][:, -1], marker="o", **METHODS[method])
-    saved = kappel.saving({f"four.{method}": run for method, run in four.items()})
+    saved = kappel.saving(four["plain"], four["penalty"])
     band(right, layers, saved[:, 1], marker="o", label="after the second task", color=COLOURS[3])
     band(right, layers, saved[:, -1], marker="s", label="after the last task", color=COLOURS[4])
     axis = {"xlabel": "layer", "xticks": layers[:: 1 + len(layers) // 8]}
@@ -249,21 +243,13 @@ def summary(four):
 
 def kept(runs, name):
     """Task A's accuracy after task B, in percent."""
-    return kappel.a_after_b(runs, name).mean()
-
-
-# %% [markdown]
-# ## Four tasks
-#
-# The paper's main result is a pair of claims. Without a cascade, task A falls from 97.9% to about 14%, where chance
-# is 10% (we call that K3). With the cascade and a rising $c$, it stays above 80% after task B and ends near 40% (K4).
-# Stars mark those numbers.
+    return kappel.a_after_b(runs[name]).mean()
 
 
 # %% tags=["hide-input"]
 @study.figure(
     "conv",
-    f"Kappel's Fig. 2 and 9 on the narrow convolutional network, with our control. All but plain SGD have a rising c. {BANDS}",
+    f"Kappel's Fig. 2 and 9 on the narrow convolutional network, with our control. All but plain SGD have a rising c. Stars mark the paper's numbers. {BANDS}",
 )
 def conv_tasks(runs):
     return draw_tasks(runs, "conv", FOUR_TASKS, columns=3)
@@ -271,56 +257,132 @@ def conv_tasks(runs):
 
 @study.passage
 def collapse(runs):
-    learned, *_, left = kappel.matrix(runs["conv.four.plain"]).mean(0)[:, 0]
+    plain, trials = runs["conv.four.plain"], study.stored("conv", profile="search")
+    best = max(kappel.a_after_b(trial)[0] for trial in trials.values())
+    regained = 100 * plain["renormalised"][:, 1].mean()
     say(f"""
-        The collapse is real on this network: plain SGD learns task A to {learned:.1f}% and ends with
-        {left:.0f}%.
+        **This network misses the baseline, so it gives no verdict.** Plain SGD keeps
+        {kept(runs, "conv.four.plain"):.0f}% of task A after task B, against the paper's 60%, and with a cascade it
+        keeps {kept(runs, "conv.four.penalty"):.0f}%. Both are near chance. In {len(trials)} shorter trials, at rates
+        a thousandfold apart, nothing kept more than {best:.0f}%.
 
-        The cure is not. After task B the cascade keeps {kept(runs, "conv.four.penalty"):.0f}% of A, and decay
-        alone keeps {kept(runs, "conv.four.none"):.0f}%. Three seeds cannot tell those two apart.
+        BatchNorm's running statistics follow the current task, and no cascade protects them. But they are not the
+        culprit: measured afresh on task A, they bring plain SGD back only to {regained:.0f}%.
     """)
 
 
 # %% [markdown]
-# No other learning rate that we tried does much better, as the appendix shows. What we cannot rule out is that 128
-# filters leave room that 16 do not.
+# The network suits permuted pixels badly, since it looks for local patterns and discards where they were. We have not
+# run it at 128 filters, which may leave room that 16 do not; `--profile full` does that on a GPU.
 #
-# The MLP behaves quite differently.
+# The paper's numbers look more like an [MLP](../book/glossary.md#mlp)'s. So we search MLPs with two hidden layers, over the scaling of
+# the pixels, the width, the batch and the rate. Each is tested on held-out training images, with two seeds of its own.
+
+
+# %% tags=["hide-input"]
+@study.table(
+    "Accuracy (%) without a cascade. The distance adds up the three gaps to the paper, in units of 2, 10 and 10 points. A network that stops learning new tasks has none, since the paper's does not stop.",
+    profile="search",
+)
+def baseline_search(runs):
+    rows = [("The paper", "", "", "", "97.9", "60", "14", "", "")]
+    for settings, run in zip(baseline.TRIED, runs.under("baseline").values(), strict=True):
+        after_a, after_b, _, after_d = kappel.matrix(run)[:, :, 0].mean(0)
+        distance = baseline.distance(run)
+        cells = (
+            *(settings[name] for name in ("scale", "width", "batch", "lr")),
+            *(f"{after_a:.1f}", f"{after_b:.0f}", f"{after_d:.0f}", f"{baseline.worst_learned(run):.0f}"),
+            f"{distance:.1f}" if np.isfinite(distance) else "none",
+        )
+        rows.append([f"**{cell}**" if settings == baseline.CLOSEST else cell for cell in cells])
+    results = "A after A", "A after B", "A after D", "Worst new task", "Distance"
+    return ("Pixels", "Width", "Batch", "Rate", *results), rows
+
+
+# %% [markdown]
+# We freeze the closest, in bold. From here on we change only what the paper changes, and run its 10 seeds.
+#
+# Note how high that rate is. At half of it, a plain MLP forgets far less than the paper's baseline does.
+#
+# ## Four tasks
+#
+# The paper's main result is a pair of [claims](../book/glossary.md#claim). Without a cascade, task A falls from 97.9% to about 14% (we call
+# that K3). With the cascade and a rising $c$, it stays above 80% after task B and ends near 40% (K4).
 
 
 # %% tags=["hide-input"]
 @study.figure(
     "fig2",
-    f"Kappel's Fig. 2 and 9 on the MLP, with two controls. All but plain SGD have a rising c. {BANDS}",
+    f"Kappel's Fig. 2 and 9 on the frozen set-up, with two controls. All but plain SGD have a rising c. {BANDS}",
 )
 def mlp_tasks(runs):
     return draw_tasks(runs, "mlp", FOUR_TASKS)
 
 
 # %% [markdown]
-# A plain MLP does not fall to 14% on task A, once its learning rate is chosen with all four tasks in mind. So small a
-# rate also learns A less well than the paper's network does. The paper's two numbers belong to its network, and not
-# to the problem.
+# The first claim is no real test, since we chose the set-up to meet it. It says only that such a network exists.
+#
+# Nor is the match perfect. We count a set-up as having the baseline if it comes within 2, 10 and 10 points of the three
+# numbers; the first was 1 until these ten seeds missed that. And at so high a rate, some seeds of the plain network stop
+# learning on tasks C and D, which the search's two seeds did not show. No MLP that we tried both stays healthy and falls
+# to 14%. That weakens the comparisons with plain SGD after four tasks (K5 and K6), but not those after two.
 
 # %% tags=["hide-input"]
 study.verdict("K3")
 
 # %% [markdown]
-# On the MLP the penalty cascade passes the paper's marks easily. But it cannot be told from decay alone, so the credit
-# is not the cascade's.
+# The second is. On a network that forgets as the paper's does, its recipe works, and by more than it reports. But decay
+# alone works just as well, so the credit is not the cascade's.
 #
 # The direct cascade's pull is not negligible. But it draws every weight towards where it *used to be*, which for the
-# slow levels is the random start. That erodes old tasks and hinders new ones alike, and tuning picks the weakest pull
-# on offer.
+# slow levels is the random start. That erodes old tasks and hinders new ones alike. We tried three couplings at two
+# ratios, and the weakest pull won.
 
 # %% tags=["hide-input"]
 study.verdict("K4")
 
 # %% [markdown]
+# ### Why the penalty cannot matter
+#
+# That the penalty cascade equals decay is no accident of our runs. It follows from Eq. 13. With $N$ weights and a
+# learning rate $\eta$, one step of the penalty moves a weight back by
+#
+# $$
+# \frac{2 \eta c}{N}\, g\, (w - u_1)
+# $$
+#
+# Now $g\,(w - u_1)$ is exactly what flows into the hidden levels in that step, and nothing leaks out of them. So over a
+# whole run these flows add up to $\sum_k C_k \Delta u_k$, where $\Delta u_k$ is how far level $k$ has moved.
+#
+# Take a weight that moves one way, by $\Delta w$ in all. The levels move furthest if it jumps at the very start, and
+# then Eq. 1 gives each $\Delta u_k$. Since $c \le 1$, the share of the weight's change that the penalty undoes is at most
+#
+# $$
+# \frac{2 \eta}{N} \sum_k C_k \frac{\Delta u_k}{\Delta w}
+# $$
+
+
+# %% tags=["hide-input"]
+@study.passage
+def bound(runs):
+    trial = runs["mlp.four.penalty"].experiment
+    width, steps = trial.method.width, 4 * trial.stream.epochs * 60_000 // trial.stream.batch
+    weights = sum(w.numel() for w in mlp(784, width, 10).parameters())
+    ours, steep, large = (
+        baseline.most_undone(trial.method.lr, count, steps, ratio)
+        for count, ratio in ((weights, 2), (weights, 30), (1_188_748, 30))
+    )
+    say(f"""
+        For our {weights:,} weights and {steps:,} steps that is **{ours:.2%}**. With the paper's steeper ratio of about 30
+        between levels it is {steep:.1%}, and with its 1.19 million weights as well, {large:.2%}.
+    """)
+
+
+# %% [markdown]
 # ### The accuracy matrix
 #
 # A whole run can be summed up by its [accuracy matrix](../book/glossary.md#accuracy-matrix): the accuracy on every task, after each
-# task. Its diagonal is what was learned, and what lies below the diagonal is what was kept. The slider shows the MLP's
+# task. Its diagonal is what was learned, and what lies below the diagonal is what was kept. The slider shows the
 # matrix for each method.
 
 
@@ -339,23 +401,12 @@ def matrices(runs):
 
 
 # %% tags=["hide-input"]
-@study.table("The MLP at the end, as means over seeds with half their 95% intervals.")
+@study.table("At the end, as means over seeds with half their 95% intervals.")
 def mlp_scores(runs):
     return summary(runs.under("mlp.four"))
 
 
-@study.table("The convolutional network at the end.")
-def conv_scores(runs):
-    return summary(runs.under("conv.four"))
-
-
 # %% [markdown]
-# The paper asks whether 90% on all four tasks is possible without knowing when they switch. On the MLP, decay alone
-# passes that on average, and falls a little short on task A.
-#
-# Decay has its own price. It must know roughly how long the stream will be, and a fiftieth task would find it nearly
-# frozen.
-#
 # ## How far the weights move
 #
 # The paper explains its gain by how little the weights change after task A. It claims that the cascade lowers that
@@ -364,32 +415,13 @@ def conv_scores(runs):
 
 
 # %% tags=["hide-input"]
-@study.figure(
-    "conv_fig3",
-    f"Kappel's Fig. 3 and 10 on the narrow convolutional network. Each block is three convolutions and the two layers of its gate; layer 16 is the output. {BANDS}",
-)
-def conv_changes(runs):
-    return draw_changes(runs.under("conv.four"))
-
-
-# %% [markdown]
-# The end layers move most, as the paper says. Some layers move less with the cascade and some move more, and on
-# average the gap widens with more tasks. But three seeds settle neither claim.
-#
-# Now compare the blue curve with the dashed one. The weights move just as far with decay alone, so it is the falling
-# rate that holds them back. And we saw above that moving less did not save task A.
-
-
-# %% tags=["hide-input"]
-@study.figure("fig3", f"Kappel's Fig. 3 and 10 on the MLP. {BANDS}")
+@study.figure("fig3", f"Kappel's Fig. 3 and 10. {BANDS}")
 def mlp_changes(runs):
     return draw_changes(runs.under("mlp.four"))
 
 
 # %% [markdown]
-# On the MLP too, the penalty cascade and decay alone move the weights equally. Whether that is less than plain SGD does
-# depends on SGD's rate. Tuning gives it so small a rate that some of its layers move less than the cascade's, so the
-# first claim fails on this network.
+# CHANGES
 
 # %% tags=["hide-input"]
 study.verdict("K5")
@@ -408,54 +440,23 @@ study.verdict("K6")
 
 
 # %% tags=["hide-input"]
-@study.figure("conv_fig5to8", f"Kappel's Fig. 5-8 on the narrow convolutional network. {BANDS}")
-def conv_schedules(runs):
-    return draw_tasks(runs, "conv", TWO_TASKS)
-
-
-@study.passage
-def conv_retention(runs):
-    say(f"""
-        On the convolutional network two tasks go no better than four. Task A ends at
-        {kept(runs, "conv.stiff.penalty"):.0f}% with the constant $c$, against the paper's 70%, and at
-        {kept(runs, "conv.step.penalty"):.0f}% with the step, against its 90%. Adam keeps
-        {kept(runs, "conv.adam.penalty"):.0f}%.
-    """)
-
-
-# %% tags=["hide-input"]
-@study.figure("fig5to8", f"Kappel's Fig. 5-8 on the MLP. {BANDS}")
+@study.figure("fig5to8", f"Kappel's Fig. 5-8. {BANDS}")
 def mlp_schedules(runs):
     return draw_tasks(runs, "mlp", TWO_TASKS)
 
 
-@study.passage
-def mlp_retention(runs):
-    say(f"""
-        The MLP meets the paper's marks, but the cascade is not the cause. With the constant $c$, task A ends
-        at {kept(runs, "mlp.stiff.penalty"):.1f}% with the cascade and at {kept(runs, "mlp.stiff.none"):.1f}%
-        without it.
-
-        With the step the two are {kept(runs, "mlp.step.penalty"):.1f}% and {kept(runs, "mlp.step.none"):.1f}%.
-        That step is a tenfold cut in the learning rate, made at just the right moment.
-    """)
-
+# %% [markdown]
+# Read each as a statement about the learning rate. A constant $c = 0.95$ is a rate twenty times smaller. The step is a
+# tenfold cut, made at just the right moment. And $c = 1$ is a rate of zero.
 
 # %% tags=["hide-input"]
 study.verdict("K7")
 study.verdict("K10")
+study.verdict("K11")
 
-
-# %% tags=["hide-input"]
-@study.passage
-def adam(runs):
-    say(f"""
-        What of Adam? It divides each gradient by its usual size, which cancels a constant factor $1 - c$. So at
-        one and the same rate it would look like a loss. At its own tuned rate the MLP keeps
-        {kept(runs, "mlp.adam.penalty"):.1f}% of task A, about as much as with SGD. On neither network is there
-        a benefit for Adam to lose.
-    """)
-
+# %% [markdown]
+# That also explains what puzzled the authors about Adam. It divides each gradient by its usual size, which cancels a
+# constant factor $1 - c$, and that factor was the whole benefit.
 
 # %% tags=["hide-input"]
 study.verdict("K9")
@@ -463,93 +464,152 @@ study.verdict("K9")
 # %% [markdown]
 # ### Keeping against learning
 #
-# The panels with $c = 1$ show the trap in all of these: a network that stops learning keeps task A. Retention means
-# something only beside what was learned of task B. The left panel below plots one against the other. A method that
-# *helps* would lie above and to the right of decay alone.
+# A network that stops learning keeps task A, so retention means something only beside what was learned of task B. The
+# left panel below plots one against the other. A cascade that *helped* would lie above and to the right of decay alone.
 #
-# The right panel tests one more claim: that $c = 0.5$ does as well as $c = 0.95$, and that the number of levels hardly
-# matters (K8).
+# The right panel belongs to one more claim: that $c = 0.5$ does as well as $c = 0.95$, and that the number of levels
+# hardly matters (K8).
 
 
 # %% tags=["hide-input"]
 @study.figure(
     "tradeoff",
-    f"On the MLP: keeping A against learning B (left), and the effect of the cascade's depth (right). {BANDS}",
+    f"Left: keeping A against learning B, for each schedule that learns B at all. Right: the effect of the cascade's depth. {BANDS}",
 )
 def tradeoff(runs):
-    figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.5))
+    figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.5), sharey=True)
+    schedules = {"four": "rising c", "loose": "c = 0.5", "stiff": "c = 0.95", "step": "step"}
     shown = {}
-    for method, marker in (("penalty", "o"), ("direct", "s"), ("none", "x")):
-        steps = [runs[f"mlp.{group}.{method}"] for group in ("loose", "step", "frozen")]
-        a, b = np.transpose([kappel.matrix(run)[:, 1] for run in steps])
-        band(left, b.mean(0), a, marker=marker, **METHODS[method])
-        label = METHODS[method]["label"]
-        shown |= {f"{label}, c after = {run.experiment.method.c_after:g}": run for run in steps}
-    left.set(title="c after the switch, from the left: 1, 0.95, 0.5")
-    left.set(xlabel="task B after B (%)", ylabel="task A after B (%)")
+    for method, marker in {"plain": "s", "penalty": "o", "none": "x"}.items():
+        found = {name: runs[f"mlp.{name}.{method}"] for name in schedules if f"mlp.{name}.{method}" in runs}
+        a, b = np.transpose([kappel.matrix(run)[:, 1, :2].mean(0) for run in found.values()])
+        left.plot(b, a, marker=marker, **METHODS[method] | {"linestyle": ""})
+        for name, *point in zip(found, b, a, strict=True) if method == "penalty" else ():
+            left.annotate(schedules[name], point, (0, -13), textcoords="offset points", ha="center", size=8)
+        shown |= {f"{METHODS[method]['label']}, {name}": run for name, run in found.items()}
+    left.set(xlabel="task B after B (%)", ylabel="task A after B (%)", xmargin=0.15)
 
     deep = [*runs.under("mlp.depth").values(), runs["mlp.stiff.penalty"]]
     depths = [run.experiment.method.depth for run in deep]
     shown |= {f"Penalty cascade, depth {run.experiment.method.depth}": run for run in deep}
-    for task, name in enumerate("AB"):
-        accuracy = np.stack([kappel.matrix(run)[:, 1, task] for run in deep], axis=1)
-        band(right, depths, accuracy, marker="o", label=f"task {name}", color=COLOURS[3 + task])
-    right.set(title="Penalty cascade with c = 0.95", xlabel="hidden levels", xticks=depths)
-    right.set(ylabel="after B (%)", ylim=(0, 100))
-    right.legend()
+    accuracy = np.stack([kappel.a_after_b(run) for run in deep], axis=1)
+    band(right, depths, accuracy, marker="o", **METHODS["penalty"])
+    right.set(title="With c = 0.95", xlabel="hidden levels", xticks=depths)
     legend_below(figure, left)
     results = Results({name: MethodResult(run.experiment, run) for name, run in shown.items()})
     return figure, results.frame()
 
 
 # %% [markdown]
-# The three curves on the left lie on one another. Neither cascade offers a better trade than decay alone.
-#
-# Depth hardly matters, as the paper says, but for a reason that it does not give. The penalty's pull is too weak for
-# anything behind it to matter. Nor could levels past the seventh move in a run this short, as each is four times slower
+# Depth hardly matters, as the paper says, but for a reason that it does not give: the penalty's pull is too weak for
+# anything behind it to matter. Nor could levels past the eighth move in a run this short, as each is four times slower
 # than the last.
-#
-# The two values of $c$ differ by less than our seeds can resolve. On the convolutional network that comparison says
-# little anyway, since there is no benefit for a smaller $c$ to lose.
 
 # %% tags=["hide-input"]
 study.verdict("K8")
 
 # %% [markdown]
-# ### BatchNorm's share
+# ## Where does a cascade help?
 #
-# The convolutional network has a memory that no cascade protects. BatchNorm standardises with running means and
-# variances, which follow the current task within a few dozen batches. Is that where task A is lost?
+# Decay has its own price. It must know roughly how long the stream will be, or the later tasks find it frozen.
 #
-# To find out, we test task A once more, after estimating those statistics afresh from its images. Every weight stays
-# untouched.
+# A cascade has something that decay lacks: its slow levels *remember* where the weights have been. With
+# `pull="none"` the weights learn each new task at full speed, and `with cascade.at_level(k):` lends the network level
+# $k$ for a test. Here is that on the small digits, after the four tasks.
+
+# %%
+torch.manual_seed(0)
+network = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
+cascade = Cascade(torch.optim.SGD(network.parameters(), 0.5), depth=4, coupling=0.1, pull="none")
+for x in tasks:
+    for rows in train.repeat(5).split(40):
+        cascade.zero_grad()
+        nn.functional.cross_entropy(network(x[rows]), labels[rows]).backward()
+        cascade.step()
+
+# %% tags=["tolerance=0/6"]
+for level in range(5):
+    with cascade.at_level(level):
+        right = [(network(x[test]).argmax(1) == labels[test]).float().mean() for x in tasks]
+    print(f"level {level}:", *(f"{share:.0%}" for share in right))
+
+# %% [markdown]
+# Level 0 is the network itself, and is best on the last task. The slower levels trade that for the earlier ones.
+#
+# Is this better than the alternatives? The obvious rival is PyTorch's moving average of the weights, which we give the
+# same six time scales. Another is their plain mean since the start, which has no setting. We also give the direct pull a
+# proper search, at a constant rate and at a decaying one.
+#
+# Each method is tuned on a stream of five permutations, one epoch each, and then meets one of twenty.
 
 
 # %% tags=["hide-input"]
-@study.table("Task A on the convolutional network, in points of accuracy.")
-def batch_norm(runs):
+@study.table(
+    "Mean accuracy (%) on the tasks so far, on the frozen set-up's network, with half its 95% interval. Each test uses a fifth of the test images.",
+    rerun=False,
+)
+def unknown(runs):
+    labels = {
+        "plain": "SGD at a constant rate",
+        "decay": "Decay alone",
+        "pull": "Direct cascade, constant rate",
+        "pull_and_decay": "Direct cascade with decay",
+        "level": "A level of a cascade with no pull",
+        "average": "A moving average",
+        "mean": "The plain mean",
+    }
     rows = []
-    for name, title in (FOUR_TASKS | TWO_TASKS).items():
-        if f"conv.{name}" in runs:
-            run = runs[f"conv.{name}"]
-            learned, *_, left = kappel.matrix(run)[:, :, 0].T
-            regained = 100 * run["renormalised"][:, -1] - left
-            rows.append((title, spread(learned - left, ".1f"), spread(regained, ".1f")))
-    return ("Run", "Lost by the end", "Given back by its own statistics"), rows
+    for name, label in labels.items():
+        run = runs[f"slow.stream.{name}"]
+        if name in unknown_length.BEST:
+            chosen, so_far = unknown_length.BEST[name], run["so_far"]
+        else:
+            lr, copy = unknown_length.BEST_COPIES[name]
+            chosen, so_far = {"lr": lr}, run["copies"][:, copy]
+            if name != "mean":
+                chosen["steps"] = slow_copies.spans(run.experiment.method.coupling)[copy % slow_copies.DEPTH]
+        settings = ", ".join(f"{key} {value:g}" for key, value in chosen.items())
+        rows.append((label, settings, *(spread(100 * so_far[:, n], ".1f") for n in (0, 1, 3))))
+    return ("Method", "Tuned to", "5 tasks", "10 tasks", "20 tasks"), rows
 
 
 # %% [markdown]
-# The statistics are not the culprit. Wherever the weights learn task B, most of task A goes with them, and its own
-# statistics bring back little or none.
+# STREAMS
 #
-# The last row isolates the statistics. With $c = 1$ the weights all but stand still, yet task A loses some points, more
-# on some seeds than on others, and gets them all back. That loss is why the claim about $c = 1$, which holds on the MLP,
-# is not confirmed here.
+# Cao's [Pendulum agents](reinforcement_learning.ipynb) forget with no change of task: their reward swings up and down. Does a slow copy
+# of the actor swing less?
+
 
 # %% tags=["hide-input"]
-study.verdict("K11")
+@study.figure(
+    "pendulum",
+    "A Bundle without a clock on Pendulum, over the second half of 400 episodes: the test reward of each slow copy of its actor, and how far that falls below its best so far. No copy was picked. Lines are means of 3 seeds.",
+    rerun=False,
+)
+def pendulum(runs):
+    constant, decaying = runs["slow.pendulum.constant"], runs["slow.pendulum.decay"]
+    spans = slow_copies.spans(constant.experiment.coupling)
+    figure, axes = plt.subplots(1, 2, figsize=(7.5, 3.3))
+    for ax, statistic in zip(axes, (np.mean, drawdown), strict=True):
+
+        def late(rewards, statistic=statistic):
+            return statistic(rewards[:, rewards.shape[1] // 2 :]).mean()
+
+        for kind, label, colour in (("level", "cascade's level", BLUE), ("average", "moving average", ORANGE)):
+            values = [late(constant["copies"][:, copy]) for copy in slow_copies.KINDS[kind]]
+            ax.plot(spans, values, "o-", label=label, color=colour)
+        ax.axhline(late(constant["testing"]), color=GREY, label="the actor itself")
+        ax.axhline(late(decaying["testing"]), color=RED, linestyle="--", label="with a decaying rate")
+        ax.set(xscale="log", xlabel="time scale of the copy, in steps")
+    axes[0].set(ylabel="mean test reward")
+    axes[1].set(ylabel="mean fall below its best")
+    legend_below(figure, axes[0])
+    return figure
+
 
 # %% [markdown]
+# PENDULUM
+#
 # ## Exercises
 #
 # **1.** Take 90,000 weights, $g = 0.5$, $c = 0.95$ and a learning rate of 1. How much of the gap $u_1 - w$ does the
@@ -609,56 +669,38 @@ study.verdict("K11")
 #
 # </details>
 #
-# ## Appendix: choosing the learning rates
-
-
-# %% tags=["hide-input"]
-@study.passage
-def tuning(_):
-    trials = study.stored("conv", profile="search")
-    best = max(kappel.a_after_b(trials, name)[0] for name in trials)
-    say(f"""
-        <details><summary>How each rate was chosen, and whether another could rescue the cascade</summary>
-
-        The paper gives no rates. We chose each method's by its mean final accuracy on held-out training images,
-        from one seed for each setting. On the MLP that seed is also the first of the ten reported above. The
-        convolutional trials have a seed of their own, and 3 epochs a task in place of 23.
-
-        For the convolutional network the search is a rough guide. From a rate of 0.03 up, the scores with a rising
-        $c$ differ by little more than noise. The penalty cascade and decay alone share the rate with the best score
-        for the two together, so that only the pull tells them apart. It is the largest rate that we tried.
-
-        But no trial of any method, at rates a hundredfold apart, kept more than {best:.0f}% of task A after task B.
-
-        </details>
-    """)
+# ## Appendix: the other searches
+#
+# The next cell, which is folded, lists their trials.
 
 
 # %% tags=["hide-cell"]
-@study.figure(
-    "search",
-    "Every trial of the search. Where the direct cascade has two points at one rate, the lower is the stronger coupling. Adam is plain on the MLP; on the convolutional network it has the penalty cascade with c = 0.95.",
+@study.table(
+    "Mean final accuracy (%) on held-out training images, from one seed that no figure reports. The best is in bold. The convolutional trials have 3 epochs a task, and there the cascade and decay alone share the rate that is best for both. For the slow copies this is the accuracy of the best copy.",
     profile="search",
 )
-def search(runs):
-    figure, axes = plt.subplots(1, 2, figsize=(7.5, 3.4))
-    for ax, network, title in zip(axes, ("mlp", "conv"), ("MLP", "Convolutional"), strict=True):
-        for method, style in METHODS.items():
-            if tried := runs.under(f"{network}.{method}").values():
-                scores = [metrics.mean_accuracy(kappel.matrix(run))[0] for run in tried]
-                style = style | {"linestyle": "", "marker": "x" if method == "none" else "o"}
-                ax.plot([run.experiment.method.lr for run in tried], scores, **style)
-        ax.set(title=title, xscale="log", xlabel="learning rate")
-    axes[0].set_ylabel("mean validation accuracy (%)")
-    legend_below(figure, axes[0], columns=3)
-    return figure
+def searches(runs):
+    found = {"direct": permuted_mnist.direct_search()}
+    found |= {f"conv.{name}": search for name, search in kappel_network.searches().items()}
+    found |= {f"slow.{name}": search for name, search in unknown_length.searches().items()}
+    rows = []
+    for name, search in found.items():
+        trials = runs.under(name).values()
+        scores = [100 * (run["copies"].max() if "copies" in run else score(run)) for run in trials]
+        cells = []
+        for settings, value in zip(search.tried, scores, strict=True):
+            text = ", ".join(f"{key} {setting:g}" for key, setting in settings.items())
+            text += f": {value:.1f}" if np.isfinite(value) else ": diverged"
+            cells.append(f"**{text}**" if value == np.nanmax(scores) else text)
+        rows.append((f"`{name}`", "; ".join(cells), ", ".join(search.edges(search.best(scores)))))
+    return ("Run", "Settings tried", "Best at the grid's edge"), rows
 
 
 # %% [markdown]
 # ## Rerun it yourself
 #
 # The next cell trains small networks on 8 × 8 digits, and draws the figures from your own runs. They get two or three
-# epochs a task and other rates, so they learn far less and may rank differently. Change `parameters` above, or from a
+# epochs a task and another rate, so they learn far less and may rank differently. Change `parameters` above, or from a
 # terminal: `cllib run permuted_mnist -p epochs 10`.
 
 # %% tags=["nbval-ignore-output"]
@@ -666,7 +708,7 @@ own = study.rerun()
 
 # %% tags=["remove-cell"]
 # For the tests, which compare these early losses with the accepted ones.
-study.openings(own, "mlp.four", "mlp.adam.direct", "mlp.adam.penalty", "conv.four.penalty")
+study.openings(own, "mlp.four", "mlp.adam.penalty", "conv.four.plain")
 
 # %% tags=["remove-cell", "tolerance=0.1/3"]
 # The MLP's results repeat well enough on other machines to be compared too.

@@ -9,9 +9,10 @@
 # %% [markdown]
 # # Spaced repetition
 #
-# > **In short.** Under noise the Bundle keeps its recall much longer than the MLP, and both relearn faster
-# > with each repetition. But the decay is not the human forgetting curve that the paper sees in it: recall
-# > holds for a long time and then falls, where people forget fastest at the start.
+# > **In short.** At the paper's learning rate the Bundle keeps its recall under noise much longer than the
+# > MLP. But an MLP with a third of that rate keeps as much. Both relearn faster with each repetition, and
+# > one relearning protects the Bundle more. The decay is only loosely the human forgetting curve that the
+# > paper sees in it: recall holds for a while and then falls, where people forget fastest at the start.
 #
 # People forget quickly at first, and more slowly each time they relearn. Do these networks? The human
 # *forgetting curve* is often drawn as an exponential, which falls to a floor $r_\infty$ in a time $\tau$:
@@ -270,7 +271,8 @@ def relearning(runs):
 
 
 # %% [markdown]
-# Both networks show savings, so this is not a property of bundles. Training on noise can silence a
+# Both networks show savings, and as a share of their steps the two cannot be told apart. So this is not a
+# property of bundles. Training on noise can silence a
 # network's output layer while leaving much of the hidden layer's work in place, and each repetition adds
 # to that work.
 

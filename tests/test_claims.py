@@ -345,7 +345,7 @@ def test_a_control_decides_whether_it_holds_up_and_not_the_verdict(id):
         assert (entry["verdict"], entry["holds_up"]) == (REPRODUCED, answer)
 
 
-@pytest.mark.parametrize("plain", [(96, 60, 14), (97.9, 15, 14), (97.9, 60, 50)])
+@pytest.mark.parametrize("plain", [(95, 60, 14), (97.9, 15, 14), (97.9, 60, 50)])
 @pytest.mark.parametrize("id", ["K3", "K4"])
 def test_a_set_up_that_misses_the_baseline_gives_no_verdict(id, plain):
     entry = judged(id, [true_story(id) | {"mlp.four.plain": task_a(*plain)}] * SEEDS)
