@@ -288,6 +288,8 @@ def remarks(runs):
 # Clustering makes the task harder for both. Whether the Bundle's lead *grows* then depends on the axis: the
 # ratio of the two losses shrinks, while their difference grows. So we count parameters, as the paper's
 # idea of capacity does. How small a Bundle is enough to match this MLP's loss?
+#
+# By that measure the paper is right. But once again, tuned rates bring both losses to zero.
 
 # %% tags=["hide-input"]
 study.verdict("C17")

@@ -281,7 +281,7 @@ def collapse(runs):
 
 # %% tags=["hide-input"]
 @study.table(
-    "Accuracy (%) without a cascade. The distance adds up the three gaps to the paper, in units of 2, 10 and 10 points. A network that stops learning new tasks has none, since the paper's does not stop.",
+    "Accuracy (%) without a cascade. The distance adds up the three gaps to the paper, in units of 2, 10 and 10 points. A network that stops learning new tasks has none, since the paper's does not stop; we added that condition when the first choice died.",
     profile="search",
 )
 def baseline_search(runs):
@@ -291,7 +291,12 @@ def baseline_search(runs):
         distance = baseline.distance(run)
         cells = (
             *(settings[name] for name in ("scale", "width", "batch", "lr")),
-            *(f"{after_a:.1f}", f"{after_b:.0f}", f"{after_d:.0f}", f"{baseline.worst_learned(run):.0f}"),
+            *(
+                f"{after_a:.1f}",
+                f"{after_b:.0f}",
+                f"{after_d:.0f}",
+                f"{baseline.worst_learned(run):.0f}",
+            ),
             f"{distance:.1f}" if np.isfinite(distance) else "none",
         )
         rows.append([f"**{cell}**" if settings == baseline.CLOSEST else cell for cell in cells])
@@ -481,11 +486,17 @@ def tradeoff(runs):
     schedules = {"four": "rising c", "loose": "c = 0.5", "stiff": "c = 0.95", "step": "step"}
     shown = {}
     for method, marker in {"plain": "s", "penalty": "o", "none": "x"}.items():
-        found = {name: runs[f"mlp.{name}.{method}"] for name in schedules if f"mlp.{name}.{method}" in runs}
+        found = {
+            name: runs[f"mlp.{name}.{method}"]
+            for name in schedules
+            if f"mlp.{name}.{method}" in runs
+        }
         a, b = np.transpose([kappel.matrix(run)[:, 1, :2].mean(0) for run in found.values()])
         left.plot(b, a, marker=marker, **METHODS[method] | {"linestyle": ""})
         for name, *point in zip(found, b, a, strict=True) if method == "penalty" else ():
-            left.annotate(schedules[name], point, (0, -13), textcoords="offset points", ha="center", size=8)
+            left.annotate(
+                schedules[name], point, (0, -13), textcoords="offset points", ha="center", size=8
+            )
         shown |= {f"{METHODS[method]['label']}, {name}": run for name, run in found.items()}
     left.set(xlabel="task B after B (%)", ylabel="task A after B (%)", xmargin=0.15)
 
@@ -567,7 +578,9 @@ def unknown(runs):
             lr, copy = unknown_length.BEST_COPIES[name]
             chosen, so_far = {"lr": lr}, run["copies"][:, copy]
             if name != "mean":
-                chosen["steps"] = slow_copies.spans(run.experiment.method.coupling)[copy % slow_copies.DEPTH]
+                chosen["steps"] = slow_copies.spans(run.experiment.method.coupling)[
+                    copy % slow_copies.DEPTH
+                ]
         settings = ", ".join(f"{key} {value:g}" for key, value in chosen.items())
         rows.append((label, settings, *(spread(100 * so_far[:, n], ".1f") for n in (0, 1, 3))))
     return ("Method", "Tuned to", "5 tasks", "10 tasks", "20 tasks"), rows
@@ -595,11 +608,16 @@ def pendulum(runs):
         def late(rewards, statistic=statistic):
             return statistic(rewards[:, rewards.shape[1] // 2 :]).mean()
 
-        for kind, label, colour in (("level", "cascade's level", BLUE), ("average", "moving average", ORANGE)):
+        for kind, label, colour in (
+            ("level", "cascade's level", BLUE),
+            ("average", "moving average", ORANGE),
+        ):
             values = [late(constant["copies"][:, copy]) for copy in slow_copies.KINDS[kind]]
             ax.plot(spans, values, "o-", label=label, color=colour)
         ax.axhline(late(constant["testing"]), color=GREY, label="the actor itself")
-        ax.axhline(late(decaying["testing"]), color=RED, linestyle="--", label="with a decaying rate")
+        ax.axhline(
+            late(decaying["testing"]), color=RED, linestyle="--", label="with a decaying rate"
+        )
         ax.set(xscale="log", xlabel="time scale of the copy, in steps")
     axes[0].set(ylabel="mean test reward")
     axes[1].set(ylabel="mean fall below its best")

@@ -9,9 +9,10 @@
 # %% [markdown]
 # # Reinforcement learning
 #
-# > **In short.** Without target networks, Bundles do learn faster and more stably than MLPs of their size,
-# > on both environments. The bioclock clearly helps in one case of four. The paper's account of the replay
-# > buffer does not hold: the swings in reward do not follow its length, and a larger one helps.
+# > **In short.** At the paper's learning rate, and without target networks, Bundles do learn faster and more
+# > stably than MLPs of their size. We have not tuned that rate, so we cannot say whether the lead would
+# > survive. The bioclock clearly helps in one case of four. Fewer than half of the agents swing as the paper
+# > describes, and their swings do not follow the buffer's length.
 #
 # An agent learns by acting, so its data changes as it improves. Once it is good it never sees the early
 # mistakes again, and may forget how to avoid them. Reinforcement learning is continual learning whether we
@@ -124,7 +125,7 @@ import numpy as np
 
 from cllib.book import film
 from cllib.book.chapters.regression import count_parameters
-from cllib.book.chapters.reinforcement_learning import AGENTS, drawdown, rising_phase
+from cllib.book.chapters.reinforcement_learning import AGENTS, drawdown, rising_phases
 from cllib.book.figures import GREY, MODELS, band, legend_below, smooth
 from cllib.book.study import Study, say, source
 from cllib.book.tables import spread
@@ -303,8 +304,8 @@ def swinging_rewards(runs):
 # as well as a Bundle, but gets there later.
 #
 # Two doubts remain. The MLP is much wider than the Bundle, but the appendix shows that a narrow one does no
-# better. And all agents have the paper's learning rate: we have not tested whether a smaller one would save
-# the MLPs.
+# better. And all agents have the paper's learning rate. In the last three chapters, tuning it removed much of the
+# Bundle's lead, so C12 and C13 may not hold up either. `--profile search` sweeps it; we have not stored that.
 
 # %% tags=["hide-input"]
 study.verdict("C13")
@@ -316,27 +317,28 @@ study.verdict("C13")
 # falls as old experience drops out and is forgotten (C15). In panel c above, each rise should span one gap
 # between the dotted lines.
 #
-# That fails, because many curves do not cycle. The Bundle with a bioclock rises once and stays.
+# Many curves do not cycle at all. The Bundle with a bioclock rises once and stays. We count a swing if the
+# smoothed reward rises by 100 and falls by as much, and leave out the first rise, which is learning.
 
 
 # %% tags=["hide-input"]
 @study.passage
 def cycles(runs):
     def swings(buffer):
-        """How many unfrozen seeds swing, and their median rise in episodes."""
-        rises = []
-        for run in runs.under(f"pendulum.{buffer}").values():
-            rises += map(rising_phase, run["testing"][~frozen(run)])
-        short = [rise for rise in rises if rise < 200]  # a curve with no swing rises all its length
-        return f"{len(short)} of {len(rises)}", np.median(short) * run.experiment.test_every
+        """How many agents swing, and their median rise in episodes."""
+        agents = runs.under(f"pendulum.{buffer}")
+        rises = [rising_phases(curve) for run in agents.values() for curve in run["testing"]]
+        swinging = [found for found in rises if found]
+        episodes = np.median(np.concatenate(swinging)) * agents["mlp"].experiment.test_every
+        return f"{len(swinging)} of {len(rises)}", episodes
 
     (small, small_rise), (large, large_rise) = swings("small"), swings("large")
     say(f"""
-        Looking afterwards at the unfrozen curves alone, {small} do swing with the small buffer. Their
-        median rise lasts {small_rise:.0f} episodes, and the buffer holds 100, just as the paper says.
+        With the small buffer, {small} agents swing. Their median rise lasts {small_rise:.0f} episodes, and the
+        buffer holds 100, much as the paper says.
 
         But with a buffer ten times as long, the {large} that swing rise for {large_rise:.0f} episodes,
-        not ten times as many. So the match looks like chance, helped by our smoothing over 50 episodes,
+        not ten times as many. So the match may be chance, helped by our smoothing over 50 episodes,
         which hides shorter swings.
     """)
 
@@ -348,8 +350,11 @@ study.verdict("C15")
 # The paper also says that a large buffer does not guarantee improvement, above all for the MLP, and that it
 # is sometimes better to forget (C16).
 #
-# We see no sign of that. Compare panels b and d: the large buffer helps, and helps the MLPs most. A few more
-# of them escape freezing, and those that do end higher.
+# On average the large buffer helps, as panels b and d show. But "no guarantee" is about single agents, so we
+# count those whose mean reward it raises by less than 10. Many MLPs are among them, mostly the frozen ones.
+#
+# "Above all for the MLP" cannot be judged here. The Bundles are near the best reward with either buffer, so
+# they have little to gain.
 
 # %% tags=["hide-input"]
 study.verdict("C16")
@@ -478,7 +483,7 @@ print("agrees with the library:", torch.allclose(mine, policy.update(batch, Only
 # %% [markdown]
 # ## Rerun it yourself
 #
-# The next cell trains a few short episodes of each agent, and draws the figures from your own runs. That
+# The next cell trains a few short episodes of each agent, with CartPole for LunarLander, and draws your own figures. That
 # shows that they run, and is far too little to rank them. Change `parameters` above, or from a terminal:
 # `cllib run reinforcement_learning -p lander.episodes 300`.
 

@@ -263,13 +263,8 @@ CONTROLS = {
     "K6": [{"mlp.four.none": moves(tasks=tasks)} for tasks in ((3, 4, 5), (1, 1, 1))],
     "K7": [{"mlp.stiff.none": after_b(kept)} for kept in (50, 75)],
     "K10": [{"mlp.step.none": after_b(kept)} for kept in (60, 90)],
-} | {
-    id: [
-        {f"tuned.{place}.bundle": rewards(final), f"tuned.{place}.mlp": rewards(100, dips=20)}
-        for final in (200, 50)
-    ]
-    for id, place in (("C12", "lander"), ("C13", "pendulum"))
 }
+UNCONTROLLED = "C12", "C13"  # an advantage is claimed, but no rate has been tuned
 FALSEHOODS = [(id, n) for id, stories in STORIES.items() for n in range(1, len(stories))]
 # The logs of every run that a story leaves out, which are its controls.
 BLAND = falls_to(0.5) | passes(1, 1) | rewards(1) | samples(1) | task_a(97.9, 60, 14)
@@ -322,7 +317,8 @@ def test_every_claim_has_a_story():
 def test_a_true_claim_is_reproduced(id):
     entry = judged(id, [true_story(id)] * SEEDS)
     assert entry["verdict"] == REPRODUCED
-    assert (entry["holds_up"] is None) == (id not in CONTROLS)
+    assert (entry["holds_up"] is None) == (id not in (*CONTROLS, *UNCONTROLLED))
+    assert id not in UNCONTROLLED or entry["holds_up"] == "unclear"
 
 
 @pytest.mark.parametrize("id", [id for id in STORIES if id != "K3"])

@@ -30,15 +30,19 @@ def spread(values: np.ndarray, digits: str = ".3g") -> str:
     return f"{mean:{digits}}" + (f" ± {high - mean:{digits}}" if len(values) > 1 else "")
 
 
+def _number(value: float) -> str:
+    return f"{value:.3g}" if abs(value) < 999 else f"{value:,.0f}"
+
+
 def estimate(measure: Statistic) -> str:
     if measure["estimate"] is None:
         return f"{measure['diverged']} of {measure['seeds']} seeds diverged"
     low, high = measure["interval"]
     if not measure["seeds"] and abs(measure["estimate"]) < 1e-10:
         return "0, up to rounding"
-    if low is None or low == high:
-        return f"{measure['estimate']:.3g}"
-    return f"{measure['estimate']:.3g} [{low:.3g}, {high:.3g}]"
+    if low is None or high is None or low == high:
+        return _number(measure["estimate"])
+    return f"{_number(measure['estimate'])} [{_number(low)}, {_number(high)}]"
 
 
 def _claimed(measure: Statistic) -> str:
@@ -106,7 +110,7 @@ def tally(entries: Sequence[Entry]) -> str:
     found = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
     controlled = Counter(entry["holds_up"] for entry in entries if entry["holds_up"])
     return (
-        f"Of the {len(entries)} claims: {found}. Of the {controlled.total()} with a control, the "
+        f"Of the {len(entries)} claims: {found}. Of the {controlled.total()} that compare, the "
         f"advantage holds up in {controlled['yes']}, goes in {controlled['no']}, and is unclear in "
         f"{controlled['unclear']}."
     )

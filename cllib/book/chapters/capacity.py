@@ -129,6 +129,12 @@ def typical(log_losses: np.ndarray) -> str:
     )
 
 
+def _ends(bundle: np.ndarray, mlp: np.ndarray) -> str:
+    if typical(bundle) == typical(mlp):
+        return f"both losses end at {typical(mlp)}"
+    return f"the Bundle's loss ends at {typical(bundle)} and the MLP's at {typical(mlp)}"
+
+
 def _lower_loss(runs: Runs) -> Evidence:
     bundle, mlp, glu = (final(runs, f"curve.{model}") for model in ("bundle", "mlp", "glu"))
     tuned_bundle, tuned_mlp = (final(runs, f"tuned.curve.{model}") for model in ("bundle", "mlp"))
@@ -138,8 +144,8 @@ def _lower_loss(runs: Runs) -> Evidence:
             Measure(f"{what}, MLP minus Bundle", mlp - bundle, above=0),
             Measure(f"{what}, GLU minus Bundle", glu - bundle),
         ],
-        f"At the paper's rate the Bundle's loss ends at {typical(bundle)} and the MLP's at "
-        f"{typical(mlp)}; at tuned rates, at {typical(tuned_bundle)} and {typical(tuned_mlp)}.",
+        f"At the paper's rate {_ends(bundle, mlp)}; "
+        f"at tuned rates {_ends(tuned_bundle, tuned_mlp)}.",
         [Measure(f"{what} at tuned rates, MLP minus Bundle", tuned_mlp - tuned_bundle, above=0)],
     )
 
@@ -188,7 +194,9 @@ def _steeper(runs: Runs) -> Evidence:
 
     def size_needed(model: str) -> np.ndarray:
         """At tuned rates the losses drop to the floor, where a slope means nothing."""
-        return crossing(*by_size(runs, f"tuned.sizes.{model}"), level=-3)
+        counts, losses = by_size(runs, f"tuned.sizes.{model}")
+        smallest = np.where(losses < -3, counts, counts[-1]).min(1)
+        return np.where(np.isnan(losses).any(1), np.nan, smallest)
 
     what = "change in log10 of the final loss per 10,000 parameters"
     bundle, mlp = size_needed("bundle"), size_needed("mlp")
@@ -197,8 +205,8 @@ def _steeper(runs: Runs) -> Evidence:
             Measure(f"{what}, MLP minus Bundle", slope("mlp") - slope("bundle"), above=0),
             Measure(f"{what}, GLU minus Bundle", slope("glu") - slope("bundle")),
         ],
-        f"At tuned rates a loss of 0.001 takes about {round(bundle.mean(), -2):,.0f} parameters in "
-        f"a Bundle, and {round(mlp.mean(), -2):,.0f} in an MLP.",
+        f"At tuned rates the smallest Bundle that reaches a loss of 0.001 has {bundle.mean():,.0f} "
+        f"parameters, and the smallest MLP {mlp.mean():,.0f}.",
         [
             Measure(
                 "parameters needed for a loss of 0.001 at tuned rates, MLP minus Bundle",
@@ -225,8 +233,8 @@ def _clusters_help(runs: Runs) -> Evidence:
             Measure(f"{what}, on clustered inputs", clustered),
         ],
         f"To match a Bundle, an MLP needs {random.mean():.2g} times its parameters on random "
-        f"inputs and {clustered.mean():.2g} times on clustered ones, where tuned rates bring their "
-        f"losses to {typical(bundle)} and {typical(mlp)}.",
+        f"inputs and {clustered.mean():.2g} times on clustered ones, where at tuned rates "
+        f"{_ends(bundle, mlp)}.",
         [
             Measure(
                 "log10 of the final loss on clustered inputs at tuned rates, MLP minus Bundle",

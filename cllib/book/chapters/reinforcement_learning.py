@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cllib.book.chapters.control import Control, PolicyGradient, QLearning
+from cllib.book.chapters.control import PolicyGradient, QLearning
 from cllib.book.claims import Claim, Evidence, Measure, Runs
 from cllib.book.plans import Chapter
 from cllib.book.sweeps import Sweep, trials_of
@@ -27,14 +27,8 @@ RAMP_WIDTHS: dict[Model, int] = {"mlp": 778, "bundle": 167}  # as many parameter
 # On Pendulum a random policy scores about -1,200, and a good one -150.
 FROZEN_REWARD, SWING, SAME_REWARD = -1400, 100, 10
 
-# Each list was extended until its best lay inside it.
-RATES = {
-    "pendulum.mlp": (1.5e-5, 5e-5, 1.5e-4, 5e-4, 1.5e-3, 5e-3),
-    "pendulum.bundle": (1.5e-5, 5e-4, 1.5e-3, 5e-3),
-    "lander.mlp": (5e-5, 1.5e-4, 5e-4, 1.5e-3, 5e-3),
-    "lander.bundle": (5e-5, 5e-4, 1.5e-3, 5e-3),
-}
-TUNED: dict[str, float] = {}  # the best of the "search" profile, which a test checks
+_UNTUNED = "no other rate has been tested."
+RATES = 1.5e-4, 5e-4, 1.5e-3, 5e-3
 
 
 def plan(
@@ -58,15 +52,6 @@ def quick() -> Plan:
     return plan(2, lander, pendulum, small=100, large=1000)
 
 
-def shortened(name: str) -> Control:
-    """An agent without a clock, for the first quarter or third of the paper's run."""
-    place, agent = name.split(".")
-    model, clock, for_lander, for_pendulum = AGENTS[agent]
-    if place == "lander":
-        return QLearning(model=model, clock=clock, hidden=for_lander, episodes=1000)
-    return PolicyGradient(model=model, clock=clock, hidden=for_pendulum, episodes=300)
-
-
 def paper() -> Plan:
     runs = plan(10, {}, {}, small=20_000, large=200_000)
     for model, hidden in RAMP_WIDTHS.items():
@@ -75,24 +60,21 @@ def paper() -> Plan:
     # Added after seeing the wide MLPs freeze: an MLP only as wide as the Bundle.
     narrow = PolicyGradient(model="mlp", clock="none", hidden=AGENTS["bundle"][3], episodes=300)
     runs["pendulum.narrow"] = Run(narrow, 10)
-    for name, lr in TUNED.items():
-        runs[f"tuned.{name}"] = Run(shortened(name).changed(lr=lr), 10)
     return runs
 
 
 def sweeps() -> dict[str, Sweep]:
-    """A trial is as long as a tuned run, with fewer tests."""
+    """The agents without a clock, for the first third or quarter of a run. None is stored yet."""
 
     def score(run: Result) -> np.ndarray:
         return area(run["testing"])
 
-    found = {}
-    for name, rates in RATES.items():
-        trial = shortened(name).changed(tests=3)
-        if name.startswith("lander"):
-            found[name] = Sweep(trial.changed(test_every=50), rates, 2, score)
-        else:
-            found[name] = Sweep(trial.changed(test_every=10), rates, 3, score)
+    runs, found = paper(), {}
+    for model in ("mlp", "bundle"):
+        lander = runs[f"lander.{model}"].experiment.changed(episodes=1000, test_every=50, tests=3)
+        pendulum = runs[f"pendulum.small.{model}"].experiment.changed(episodes=300, tests=3)
+        found[f"lander.{model}"] = Sweep(lander, RATES, 3, score)
+        found[f"pendulum.{model}"] = Sweep(pendulum, RATES, 3, score)
     return found
 
 
@@ -125,28 +107,10 @@ def _bundles_win(runs: Runs, place: str, label: str) -> list[Measure]:
     ]
 
 
-def _at_tuned_rates(runs: Runs, place: str) -> tuple[str, list[Measure]]:
-    """The end of a sentence, and the control."""
-    bundle, mlp = (runs[f"tuned.{place}.{model}"]["testing"] for model in ("bundle", "mlp"))
-    episodes = runs[f"tuned.{place}.mlp"].experiment.episodes
-    where = f"over the first {episodes:,} episodes at tuned rates, Bundle minus MLP"
-    words = (
-        f"at tuned rates, over the first {episodes:,} episodes, the Bundle averages "
-        f"{bundle.mean():.0f} and the MLP {mlp.mean():.0f}."
-    )
-    return words, [
-        Measure(f"mean test reward {where}", area(bundle - mlp), above=0),
-        Measure(
-            f"mean fall below the best so far {where}", drawdown(bundle) - drawdown(mlp), below=0
-        ),
-    ]
-
-
 def _on_the_lander(runs: Runs) -> Evidence:
     measures = _bundles_win(runs, "lander", "")
-    words, control = _at_tuned_rates(runs, "lander")
-    lead = f"At the paper's rate Bundles lead by a reward of {measures[0].mean:.0f}"
-    return Evidence(measures, f"{lead}; {words}", control)
+    why = f"At the paper's rate Bundles lead by a reward of {measures[0].mean:.0f}; {_UNTUNED}"
+    return Evidence(measures, why, lacks_control=True)
 
 
 def is_frozen(rewards: np.ndarray) -> np.ndarray:
@@ -159,7 +123,6 @@ def _on_pendulum(runs: Runs) -> Evidence:
     bundle = runs["pendulum.small.bundle"]["testing"][:, : narrow.shape[1]]
     sizes = [_rewards(runs, f"pendulum.{size}") for size in ("small", "large")]
     frozen = np.concatenate([is_frozen(of[name]) for of in sizes for name in ("mlp", "mlp_clock")])
-    words, control = _at_tuned_rates(runs, "pendulum")
     return Evidence(
         [
             *_bundles_win(runs, "pendulum.small", ", with a small replay buffer"),
@@ -170,8 +133,8 @@ def _on_pendulum(runs: Runs) -> Evidence:
             ),
         ],
         f"At the paper's rate {frozen.sum()} of {len(frozen)} MLPs freeze, which is not "
-        f"forgetting; {words}",
-        control,
+        f"forgetting; {_UNTUNED}",
+        lacks_control=True,
     )
 
 

@@ -13,7 +13,7 @@ from cllib.runs.experiment import Plan, Run, Settings
 from cllib.runs.results import Result
 
 TUNED_TASKS, TASKS, EPOCHS = 5, 20, 1
-DECAY_PERIOD = 150  # steps; the best for decay alone, which a test checks
+DECAY_PERIOD = 50  # steps; the best for decay alone, which a test checks
 
 # The best of the "search" profile, which a test checks. A slow copy has a rate and its number.
 BEST: dict[str, Settings] = {}
@@ -40,7 +40,7 @@ def searches() -> dict[str, Search]:
     pulls: dict[str, Sequence[float]] = {"coupling": [1e-5, 1e-4, 1e-3], "ratio": [2, 30]}
     tried = {
         "plain": grid(lr=[0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.3]),
-        "decay": grid(lr=[0.1, 0.3, 1.0, 2.0], period=[50, 150, 500]),
+        "decay": grid(lr=[0.1, 0.3, 1.0, 2.0], period=[15, 50, 150, 500]),
         "pull": grid(lr=[0.01, 0.03, 0.1], **pulls),
         "pull_and_decay": grid(lr=[0.3, 1.0, 2.0], **pulls),
         "copies": grid(lr=[0.01, 0.03, 0.1, 0.3, 0.6]),
