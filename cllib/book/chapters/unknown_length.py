@@ -16,8 +16,13 @@ TUNED_TASKS, TASKS, EPOCHS = 5, 20, 1
 DECAY_PERIOD = 50  # steps; the best for decay alone, which a test checks
 
 # The best of the "search" profile, which a test checks. A slow copy has a rate and its number.
-BEST: dict[str, Settings] = {}
-BEST_COPIES: dict[str, tuple[float, int]] = {}
+BEST: dict[str, Settings] = {
+    "plain": {"lr": 0.03},
+    "decay": {"lr": 1.0, "period": 50},
+    "pull": {"lr": 0.03, "coupling": 1e-5, "ratio": 30},
+    "pull_and_decay": {"lr": 1.0, "coupling": 1e-5, "ratio": 2},
+}
+BEST_COPIES = {"level": (0.3, 1), "average": (0.3, 8), "mean": (0.3, 12)}
 
 
 def untuned() -> dict[str, Trial]:
