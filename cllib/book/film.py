@@ -52,7 +52,7 @@ class Flight:
             self.poses.append([_outline(body) for body in self.world.drawlist])
 
 
-def _outline(body: "b2Body") -> Polygon:
+def _outline(body: b2Body) -> Polygon:
     return [tuple(body.transform * corner) for corner in body.fixtures[0].shape.vertices]
 
 

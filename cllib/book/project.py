@@ -20,7 +20,7 @@ class Project:
     root: Path
 
     @classmethod
-    def find(cls) -> "Project":
+    def find(cls) -> Project:
         for folder in (Path.cwd(), *Path.cwd().parents):
             if (folder / "_toc.yml").is_file() and (folder / "notebooks").is_dir():
                 return cls(folder)

@@ -35,7 +35,7 @@ class Repository:
     commit: str
 
     @classmethod
-    def find(cls) -> "Repository | None":
+    def find(cls) -> Repository | None:
         """Only a GitHub workflow knows it."""
         if not (name := os.environ.get("GITHUB_REPOSITORY")):
             return None

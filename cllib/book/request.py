@@ -38,7 +38,7 @@ class Request:
         seeds: int | None,
         parameters: Mapping[str, object],
         device: str,
-    ) -> "Request":
+    ) -> Request:
         parameters = read_data_files(parameters)
         return cls(profile, seeds, parameters, override(plan, seeds, parameters), device)
 

@@ -26,7 +26,7 @@ from cllib.training.progress import CannotResume, State
 from cllib.training.seeds import global_random_state, set_global_random_state
 
 # The learner that this process last paused. If its next slice runs here too, it is not rebuilt.
-_paused: dict[str, "Estimator"] = {}
+_paused: dict[str, Estimator] = {}
 
 
 @runtime_checkable
@@ -169,7 +169,7 @@ class OnArrays(Method):
         _paused[token] = self.learner_
         try:
             learner = cloudpickle.dumps(self.learner_)
-        except (TypeError, RuntimeError, pickle.PickleError):
+        except TypeError, RuntimeError, pickle.PickleError:
             learner = None  # it can carry on in this process, but not after a crash
         return {"token": token, "learner": learner, "random": pickle.dumps(global_random_state())}
 

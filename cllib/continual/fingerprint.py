@@ -79,7 +79,7 @@ def _globals_and_imports(function: types.FunctionType) -> dict[str, object]:
 def _imported(name: str) -> types.ModuleType | None:
     try:
         return importlib.import_module(name)
-    except (ImportError, ValueError):  # optional, or relative
+    except ImportError, ValueError:  # optional, or relative
         return None
 
 

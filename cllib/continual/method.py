@@ -81,7 +81,7 @@ class Method:
     def is_convolutional(self) -> bool:
         return False
 
-    def miniature(self) -> "Method":
+    def miniature(self) -> Method:
         """The same update rule, small enough for a stream of a few hundred digits."""
         return self
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _MARKERS = "os^Dv<>"  # seven against ten colours, so that no two methods look alike
 
 
-def plot_results(results: Mapping[str, "MethodResult"]) -> Figure:
+def plot_results(results: Mapping[str, MethodResult]) -> Figure:
     figure, (along, final) = plt.subplots(1, 2, figsize=(8, 3.8), sharey=True, layout="constrained")
     lines = []
     for number, (result, marker) in enumerate(zip(results.values(), cycle(_MARKERS))):

@@ -147,7 +147,7 @@ class Results(Mapping[str, MethodResult]):
             rows[name] = row | costs | {"help": result.help}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Draw the accuracy along the stream, and on each task at its end."""
         from cllib.continual.plots import plot_results  # matplotlib is slow to import
 

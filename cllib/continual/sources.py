@@ -42,7 +42,7 @@ class Source:
     loader: Loader | None = field(default=None, compare=False, repr=False)
 
     @classmethod
-    def of(cls, data: object, scaled: bool) -> "Source":
+    def of(cls, data: object, scaled: bool) -> Source:
         if isinstance(data, Source):
             if data.held and data.scaled != scaled:
                 raise UsageError("this data was read for another scale; make a new Stream of it")
@@ -61,7 +61,7 @@ class Source:
         return cls(name, name)
 
     @classmethod
-    def of_tasks(cls, tasks: Iterable[object]) -> "Source":
+    def of_tasks(cls, tasks: Iterable[object]) -> Source:
         parts = [
             user_data.tidy(user_data.as_arrays(task, f"task {number}"), f"task {number}")
             for number, task in enumerate(tasks)
@@ -77,7 +77,7 @@ class Source:
     @classmethod
     def _holding(
         cls, images: Images, label: str, scaled: bool, tasks: TaskNumbers | None = None
-    ) -> "Source":
+    ) -> Source:
         content = hashlib.sha256(repr(images.shape).encode())
         for tensor in (*images[:4], *(tasks or ())):
             content.update(repr((tensor.dtype, tensor.shape)).encode())

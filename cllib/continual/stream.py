@@ -69,7 +69,7 @@ class Stream:
     @classmethod
     def from_tasks(
         cls, tasks: Iterable[object], epochs: int = 1, batch: int = 100, order: Order = "sequence"
-    ) -> "Stream":
+    ) -> Stream:
         """A stream of your own tasks, each `(x_train, y_train, x_test, y_test)`, left unscaled."""
         tasks = list(tasks)
         return cls(Source.of_tasks(tasks), "given", len(tasks), epochs, batch, order, scale="none")
@@ -92,7 +92,7 @@ class Stream:
     def settings(self) -> Settings:
         return vars(self) | {"data": self.source.key}
 
-    def miniature(self) -> "Stream":
+    def miniature(self) -> Stream:
         return dataclasses.replace(
             self,
             data="few_digits",

@@ -25,7 +25,7 @@ class Budget(NamedTuple):
     charts: int
 
     @classmethod
-    def divide(cls, max_bytes: float, fixed: int, classes: int, charts: Charts) -> "Budget":
+    def divide(cls, max_bytes: float, fixed: int, classes: int, charts: Charts) -> Budget:
         """Share out what `fixed` bytes leave. Raise if a class would have no chart."""
         features = charts["mean"].shape[1]
         row_bytes, deviation_bytes = 8 * (features + 1), charts.queue.itemsize

@@ -21,7 +21,7 @@ class Moments:
     count: int = 0
 
     @classmethod
-    def empty(cls, features: int) -> "Moments":
+    def empty(cls, features: int) -> Moments:
         return cls(torch.zeros(features, dtype=torch.float64))
 
     def add(self, rows: Tensor) -> None:
@@ -30,7 +30,7 @@ class Moments:
         self.squares += float(rows.square().mean(1).sum())
         self.count += len(rows)
 
-    def moved(self, move: Callable[[Tensor], Tensor]) -> "Moments":
+    def moved(self, move: Callable[[Tensor], Tensor]) -> Moments:
         """Those of as many rows, with the same variance, about `move(mean)`."""
         mean = move(self.mean)
         squares = self.variance + float(mean.square().mean())

@@ -55,7 +55,7 @@ class Experiment:
         """
         raise NotImplementedError
 
-    def miniature(self) -> "Experiment":
+    def miniature(self) -> Experiment:
         """The same method, offline and in a moment, across every boundary, schedule and buffer."""
         raise NotImplementedError
 

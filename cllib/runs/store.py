@@ -80,7 +80,7 @@ class Record:
     path: Path | None = None
 
     @classmethod
-    def read(cls, path: Path) -> "Record":
+    def read(cls, path: Path) -> Record:
         try:
             with np.lib.npyio.NpzFile(io.BytesIO(path.read_bytes())) as file:
                 arrays = dict(file)

@@ -26,7 +26,7 @@ def _works(name: str) -> bool:
     try:
         square = torch.ones(2, 2, device=name)
         return (square @ square).sum().item() == 8
-    except (RuntimeError, AssertionError, ImportError):
+    except RuntimeError, AssertionError, ImportError:
         return False
 
 

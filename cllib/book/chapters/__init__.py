@@ -21,7 +21,7 @@ CHAPTERS = (
 NOTEBOOKS = ("forgetting", *CHAPTERS, "guide")  # those two train in their cells, as a user would
 
 
-def load_chapter(name: str) -> "Chapter":
+def load_chapter(name: str) -> Chapter:
     if name not in CHAPTERS:
         raise unknown("chapter", name, CHAPTERS)
     return import_module(f"{__name__}.{name}").CHAPTER

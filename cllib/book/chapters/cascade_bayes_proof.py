@@ -70,7 +70,7 @@ class Langevin(Experiment):
         covariance = centred @ centred.mT / max(1, self.chains - 1)
         return {"mean": state.mean(2), "covariance": covariance, "samples": state[..., :300]}
 
-    def miniature(self) -> "Langevin":
+    def miniature(self) -> Langevin:
         return self.changed(chains=5, duration=self.duration * 2 * BLOCK / self.steps())
 
     def headline(self, logs: Arrays) -> tuple[str, np.ndarray]:

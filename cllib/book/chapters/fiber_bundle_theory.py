@@ -62,7 +62,7 @@ class Patches(Experiment):
             "interpreter": layer.interpreter(x)[..., 0],
         }
 
-    def miniature(self) -> "Patches":
+    def miniature(self) -> Patches:
         return self.changed(steps=8, samples=4)
 
     def headline(self, logs: Arrays) -> tuple[str, np.ndarray]:

@@ -35,7 +35,7 @@ def searches() -> dict[str, Search]:
 
 def by_width() -> dict[str, Trial]:
     """Tasks A and B up to the paper's 128 filters: plain at two rates, and under Eq. 15."""
-    trials = {}
+    trials: dict[str, Trial] = {}
     for filters in FILTERS:
         plain = NARROW.changed(width=filters, tasks=2, tests="matrix", thinning=1, bfloat16=True)
         trials[f"{filters}.plain"] = plain

@@ -16,7 +16,7 @@ class LinearTasks(NamedTuple):
     matrices: Tensor  # (seeds, tasks, 16, 8)
 
     @classmethod
-    def draw(cls, seeds: Sequence[int], tasks: int, device: torch.device) -> "LinearTasks":
+    def draw(cls, seeds: Sequence[int], tasks: int, device: torch.device) -> LinearTasks:
         return cls(
             draw(seeds, lambda rng: rng.normal(size=(tasks, 8)), "features", device=device),
             draw(seeds, lambda rng: rng.normal(size=(tasks, 16, 8)), "matrices", device=device),

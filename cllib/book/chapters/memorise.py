@@ -91,7 +91,7 @@ class Memorise(Reseedable):
             "parameters": np.full(len(seeds), count_parameters(self.network)),
         }
 
-    def miniature(self) -> "Memorise":
+    def miniature(self) -> Memorise:
         return self.changed(hidden=3, samples=CLUSTERS + 2, batch=CLUSTERS, epochs=BLOCK + 1)
 
     def headline(self, logs: Arrays) -> tuple[str, np.ndarray]:

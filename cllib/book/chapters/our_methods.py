@@ -39,7 +39,7 @@ class OurAtlas(OnArrays):
         super().start(layout, seeds, device)
         self.options_ = {}
 
-    def miniature(self) -> "CrowdedAtlas":
+    def miniature(self) -> CrowdedAtlas:
         return CrowdedAtlas(memory=250_000)
 
 

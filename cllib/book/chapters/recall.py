@@ -105,7 +105,7 @@ class Spaced(Reseedable):
             age.zero_()
         return log
 
-    def miniature(self) -> "Spaced":
+    def miniature(self) -> Spaced:
         # A rate at which it reaches perfect recall, and loses some, in so few steps.
         sizes = {"hidden": 4, "classes": 4, "samples": 10, "batch": 8, "lr": 0.05}
         return self.changed(repetitions=3, learning_steps=40, decay_steps=5 * EVERY, **sizes)

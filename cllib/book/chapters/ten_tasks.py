@@ -101,7 +101,7 @@ class Sequential(Reseedable):
             log |= _geometry(history, tasks)
         return log
 
-    def miniature(self) -> "Sequential":
+    def miniature(self) -> Sequential:
         tasks, passes = min(self.tasks, 4), min(self.passes, 2)
         return self.changed(hidden=3, tasks=tasks, passes=passes, iterations=3, samples=20, batch=5)
 
