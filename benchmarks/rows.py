@@ -17,7 +17,7 @@ import torch
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks import peers, plain
-from cllib import BundleLinear, Cascade, Stream, baselines, compare
+from cllib import BundleLinear, Cascade, ContinualClassifier, Stream, baselines, compare
 from cllib.book.chapters import load_chapter
 from cllib.book.chapters.regression import count_parameters
 from cllib.book.chapters.reinforcement_learning import AGENTS
@@ -216,6 +216,28 @@ def estimator(device):
     yield Row("`compare` around `MLPClassifier`", "a loop of one's own", *times, 0.91)
 
 
+def classifier(device):
+    """Each call of the two estimators, once both have seen most of MNIST."""
+    x, y, test_x, _ = (part.numpy() for part in load_images("mnist")[:4])
+    learners = ContinualClassifier(), MLPClassifier((200, 200))
+    baseline = "`MLPClassifier((200, 200))`"
+
+    def learn(learner, start, stop, batch):
+        for rows in np.arange(start, stop).reshape(-1, batch):
+            learner.partial_fit(x[rows], y[rows], classes=range(10))
+
+    def predict(learner):
+        for row in test_x[:500]:
+            learner.predict(row[None])
+
+    times = [timed(partial(learn, each, 0, 58_000, 100)) / 580 for each in learners]
+    yield Row("`ContinualClassifier` learns 100 rows", baseline, *times, 1)
+    times = [timed(partial(learn, each, 58_000, 59_000, 1)) / 1000 for each in learners]
+    yield Row("`ContinualClassifier` learns one row", baseline, *times, 2)
+    times = side_by_side(*(partial(predict, each) for each in learners), seconds=3)
+    yield Row("`ContinualClassifier` predicts one row", baseline, *np.divide(times, 500), 1)
+
+
 def start_up(device):
     first_step = "import torch; {}; L(4, 4)(torch.randn(2, 4)).sum().backward()"
     ours, theirs = side_by_side(*(partial(python, first_step.format(layer)) for layer in LAYERS))
@@ -228,4 +250,15 @@ def start_up(device):
     yield Row("`cllib --help`", "empty Python", *side_by_side(helping, partial(python, "")))
 
 
-ALL = supervised, ddpg, dql, bundle_layer, bundle_memory, cascade, permuted, estimator, start_up
+ALL = (
+    supervised,
+    ddpg,
+    dql,
+    bundle_layer,
+    bundle_memory,
+    cascade,
+    permuted,
+    estimator,
+    classifier,
+    start_up,
+)

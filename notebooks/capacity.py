@@ -250,7 +250,7 @@ def widths(runs):
 
 # %% [markdown]
 # At the paper's rate the Bundle's curve is far the steepest, so the claim is true. With tuned rates the
-# order reverses: the MLP and the GLU memorise every pair with fewer parameters than the Bundle needs.
+# order reverses: the MLP and the GLU, whose lines coincide, memorise every pair with fewer parameters.
 # The paper's figure shows that a Bundle gets more out of a small learning rate, and not that it stores
 # more in a parameter.
 

@@ -217,8 +217,9 @@ def tradeoff(runs):
 
 # %% [markdown]
 # The paper's rate is too high for all three. A slower MLP keeps as much as the paper's Bundle, by learning
-# each task only roughly. But the Bundle can be slowed too, and its curve lies lower: for as much learned, it
-# keeps more. We then run the 20 seeds at each network's best rate, and that is the control below.
+# each task only roughly. But the Bundle can be slowed too, and among rough learners it keeps the most.
+# Where each task is learned closely, nothing is kept by any. We then run the 20 seeds at each network's
+# best rate, and that is the control below.
 #
 # A likely reason is structural. The target is a *product* of $x'$ with a function of $v$, which is what a
 # bundle layer computes. An MLP has to build that product out of hidden units that every task shares. The

@@ -272,9 +272,8 @@ def relearning(runs):
 
 # %% [markdown]
 # Both networks show savings, and as a share of their steps the two cannot be told apart. So this is not a
-# property of bundles. Training on noise can silence a
-# network's output layer while leaving much of the hidden layer's work in place, and each repetition adds
-# to that work.
+# property of bundles. Training on noise can silence a network's output layer while leaving much of the
+# hidden layer's work in place, and each repetition adds to that work.
 
 # %% tags=["hide-input"]
 study.verdict("C11")

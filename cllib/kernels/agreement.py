@@ -59,7 +59,7 @@ def agree(fused: Callable[..., Tensor], plain: Callable[..., Tensor], shapes: Sh
         for inputs in _examples(shapes):
             found = _value_and_gradients(fused, inputs, torch.float32)
             expected = _value_and_gradients(plain, inputs, torch.float64)
-            if not all(map(_are_close, found, expected, strict=False)):
+            if not all(map(_are_close, found, expected, strict=True)):
                 return False
         return True
 
