@@ -121,7 +121,7 @@ action, _ = agent.predict(np.zeros(4))
 # | | Helps | Does not |
 # | --- | --- | --- |
 # | `BundleLinear` | When part of the input says which map applies to the rest. It then forgets less than an MLP of its size ([Sequential tasks](sequential_tasks.ipynb)). | When one linear map would do, or a new task contradicts an old one on the same inputs. It is not a larger store for its size ([Capacity](capacity.ipynb)). |
-# | `Cascade` | When you want a power-law memory of the weights' past, as a model of a synapse ([The cascade as Bayesian inference](cascade_bayes_proof.ipynb)). | GUIDE |
+# | `Cascade` | When you want a power-law memory of the weights' past, as a model of a synapse ([The cascade as Bayesian inference](cascade_bayes_proof.ipynb)). | As a cure for forgetting. On [permuted MNIST](permuted_mnist.ipynb) its pull never beat a decaying learning rate, so try that first. With `pull="none"` its slow levels remember old tasks about as well as a moving average. |
 # | `ContinualClassifier` | When you need a classifier of rows or embeddings that learns in one pass, whatever their order ([Beyond the papers](beyond_the_papers.ipynb)). | When features must be learned, as from photographs. |
 # | `PrecisionSGD` | When your own network meets tasks that differ in their inputs, and you can afford a square matrix for each layer. | When classes arrive in turn, or tasks differ only in their labels. |
 #

@@ -9,7 +9,9 @@
 # %% [markdown]
 # # Permuted MNIST
 #
-# > **In short.** SUMMARY
+# > **In short.** On a network that forgets as the paper's does, its recipe works, and most of its claims are
+# > reproduced. But the cascade is not the cause. Its pull is provably tiny, and the falling learning rate that comes
+# > with it does as well alone. A cascade's slow levels do remember old tasks, about as well as a moving average.
 #
 # Does a [cascade](../book/glossary.md#cascade) behind each weight stop a network from forgetting?
 # [Kappel, Negri and Tetzlaff (2021)](../book/bibliography.md) test it on four tasks, A to D. Each is the same set of handwritten
@@ -307,7 +309,7 @@ def baseline_search(runs):
 # %% [markdown]
 # We freeze the closest, in bold. From here on we change only what the paper changes, and run its 10 seeds.
 #
-# Note how high that rate is. At half of it, a plain MLP forgets far less than the paper's baseline does.
+# Note how high that rate is. With a lower one and a wider network, a plain MLP forgets far less than the paper's.
 #
 # ## Four tasks
 #
@@ -426,7 +428,11 @@ def mlp_changes(runs):
 
 
 # %% [markdown]
-# CHANGES
+# With the cascade every layer moves far less, and the gap to plain SGD widens with more tasks. But the dashed line lies
+# on the blue one: the weights move just as little with decay alone.
+#
+# The first claim fails on its other half. Our first layer moves least, and not the middle one. With only three layers,
+# that is a weak test of a remark about a deep network.
 
 # %% tags=["hide-input"]
 study.verdict("K5")
@@ -461,7 +467,8 @@ study.verdict("K11")
 
 # %% [markdown]
 # That also explains what puzzled the authors about Adam. It divides each gradient by its usual size, which cancels a
-# constant factor $1 - c$, and that factor was the whole benefit.
+# constant factor $1 - c$, and that factor was the whole benefit. Ten seeds leave open whether Adam falls all the way
+# to plain SGD.
 
 # %% tags=["hide-input"]
 study.verdict("K9")
@@ -522,7 +529,7 @@ study.verdict("K8")
 # %% [markdown]
 # ## Where does a cascade help?
 #
-# Decay has its own price. It must know roughly how long the stream will be, or the later tasks find it frozen.
+# Decay has its own price: the later a task comes, the more slowly it is learned.
 #
 # A cascade has something that decay lacks: its slow levels *remember* where the weights have been. With
 # `pull="none"` the weights learn each new task at full speed, and `with cascade.at_level(k):` lends the network level
@@ -587,7 +594,12 @@ def unknown(runs):
 
 
 # %% [markdown]
-# STREAMS
+# At the length that it was tuned for, a slow level beats the best constant rate by about three points, while the weights
+# themselves learn at ten times that rate. But a moving average does as well, and decay does better.
+#
+# On the longer stream a copy's time scale is too short, and it falls behind even constant SGD. A slower level would have
+# been better, and a cascade keeps them all, but none of them beats the plain mean at 20 tasks. The direct pull never
+# helps: its best coupling is the weakest that we tried. Decay wins at every length here.
 #
 # Cao's [Pendulum agents](reinforcement_learning.ipynb) forget with no change of task: their reward swings up and down. Does a slow copy
 # of the actor swing less?

@@ -200,8 +200,8 @@ def test_every_claim_is_linked_to_its_verdict(html, name):
 
 def test_the_front_page_and_the_scorecard_say_what_failed(phone, address):
     phone.goto(f"{address}/book/index.html")
-    expect(phone.get_by_role("link", name="the main result does not reproduce")).to_be_visible()
-    expect(phone.locator(".tiles.not-reproduced")).to_contain_text("K4. A cascade")
+    expect(phone.get_by_role("link", name="the cascade is not the cause")).to_be_visible()
+    expect(phone.locator(".tiles.reproduced li", has_text="K4.")).to_contain_text("Holds up: no")
     phone.goto(f"{address}/book/scorecard.html")
     expect(phone.locator("tr", has_text="K4.")).to_contain_text(
         re.compile(r"task A after learning B, %: [\d.]+ \[.*\]. The paper’s: .*80. Claimed range")

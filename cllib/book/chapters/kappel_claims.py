@@ -85,9 +85,9 @@ def _weight_change(runs: Runs) -> Evidence:
             Measure(f"{what}, cascade divided by plain SGD, in the worst layer", worst, below=1),
             Measure(f"{what}, middle layers divided by the stiller end layer", middle, below=1),
         ],
-        f"No layer moves over {worst.mean():.2f} times as far as under plain SGD, the middle one "
-        f"{middle.mean():.2f} times as far as the stiller end, and all {against_decay.mean():.2f} "
-        "times as far as under decay alone.",
+        f"Every layer moves at most {worst.mean():.0%} as far as under plain SGD, but "
+        f"{against_decay.mean():.0%} as far as under decay alone; the middle one moves "
+        f"{middle.mean():.2f} times as far as the stiller end.",
         [Measure(f"{what}, cascade divided by decay alone", against_decay, below=0.95)],
     )
 
@@ -103,7 +103,7 @@ def _growing_gap(runs: Runs) -> Evidence:
     return Evidence(
         [Measure(what, plain, above=0)],
         f"The saving grows by {plain.mean():.1f} thousandths against plain SGD, and by "
-        f"{abs(decay.mean()):.1f} at most against decay alone.",
+        f"{decay.mean():z.1f} against decay alone.",
         [Measure(share, decay / plain, above=0.05)],
     )
 
@@ -183,6 +183,9 @@ def _claim(
     return Claim(id, f"Kappel {figure}", text, if_the_baseline_holds, scale, revised)
 
 
+_NEW_RUNS = "Judged on new runs."
+_DECAY_IS_THE_CONTROL = f"Beating decay alone is now the control. {_NEW_RUNS}"
+
 CLAIMS = [
     _claim(
         "K3",
@@ -197,12 +200,14 @@ CLAIMS = [
         "A cascade whose share of the loss grows as c = 1 - 1/(1+t) keeps task A above 80% "
         "after task B, and near 40% after all four.",
         _hyperbolic,
+        _DECAY_IS_THE_CONTROL,
     ),
     _claim(
         "K5",
         "3",
         "The cascade lowers weight change in every layer; middle layers change least.",
         _weight_change,
+        f"Its network no longer has tiny gate layers to decide it. {_NEW_RUNS}",
     ),
     _claim(
         "K6",
@@ -216,6 +221,7 @@ CLAIMS = [
         "A cascade of 13 levels with a fixed share of the loss, c = 0.95, keeps task A "
         "above 70% after task B, 10 points over no cascade.",
         _stiff,
+        _DECAY_IS_THE_CONTROL,
     ),
     _claim(
         "K8",
@@ -224,13 +230,20 @@ CLAIMS = [
         "and its depth hardly matters.",
         _insensitive,
     ),
-    _claim("K9", "6", "With Adam in place of SGD the cascade's benefit is lost.", _adam),
+    _claim(
+        "K9",
+        "6",
+        "With Adam in place of SGD the cascade's benefit is lost.",
+        _adam,
+        f"It compares with plain SGD, as the paper does. {_NEW_RUNS}",
+    ),
     _claim(
         "K10",
         "7",
         "Stepping the cascade's share of the loss, c, from 0.5 to 0.95 when task B begins "
         "keeps task A near 90%, at no cost to B.",
         _stepped,
+        _DECAY_IS_THE_CONTROL,
     ),
     _claim(
         "K11",
