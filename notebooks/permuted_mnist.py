@@ -227,7 +227,8 @@ def draw_changes(four):
     axis = {"xlabel": "layer", "xticks": layers[:: 1 + len(layers) // 8]}
     left.set(title="Change since task A", ylabel="mean absolute change", **axis)
     right.set(title="Plain SGD less the penalty cascade", **axis)
-    right.legend()
+    right.set_ymargin(0.3)
+    right.legend(loc="upper left")
     legend_below(figure, left)
     return figure
 
@@ -269,7 +270,7 @@ def collapse(runs):
         a thousandfold apart, nothing kept more than {best:.0f}%.
 
         BatchNorm's running statistics follow the current task, and no cascade protects them. But they are not the
-        culprit: measured afresh on task A, they bring plain SGD back only to {regained:.0f}%.
+        culprit: measured afresh on task A, they leave plain SGD at {regained:.0f}%.
     """)
 
 
@@ -283,7 +284,7 @@ def collapse(runs):
 
 # %% tags=["hide-input"]
 @study.table(
-    "Accuracy (%) without a cascade. The distance adds up the three gaps to the paper, in units of 2, 10 and 10 points. A network that stops learning new tasks has none, since the paper's does not stop; we added that condition when the first choice died.",
+    "Accuracy (%) without a cascade. The distance combines the three gaps to the paper, in units of 2, 10 and 10 points. A network that stops learning new tasks has none, since the paper's does not stop; we added that condition when the first choice died.",
     profile="search",
 )
 def baseline_search(runs):
@@ -343,7 +344,7 @@ study.verdict("K3")
 #
 # The direct cascade's pull is not negligible. But it draws every weight towards where it *used to be*, which for the
 # slow levels is the random start. That erodes old tasks and hinders new ones alike. We tried three couplings at two
-# ratios, and the weakest pull won.
+# ratios, and the weakest pull won. It is then decay once more.
 
 # %% tags=["hide-input"]
 study.verdict("K4")
@@ -428,8 +429,8 @@ def mlp_changes(runs):
 
 
 # %% [markdown]
-# With the cascade every layer moves far less, and the gap to plain SGD widens with more tasks. But the dashed line lies
-# on the blue one: the weights move just as little with decay alone.
+# With the cascade every layer moves far less, and the gap to plain SGD widens with more tasks. But the three lower
+# lines coincide: the weights move just as little with decay alone.
 #
 # The first claim fails on its other half. Our first layer moves least, and not the middle one. With only three layers,
 # that is a weak test of a remark about a deep network.
@@ -501,11 +502,12 @@ def tradeoff(runs):
         a, b = np.transpose([kappel.matrix(run)[:, 1, :2].mean(0) for run in found.values()])
         left.plot(b, a, marker=marker, **METHODS[method] | {"linestyle": ""})
         for name, *point in zip(found, b, a, strict=True) if method == "penalty" else ():
+            side, gap = ("right", -8) if name == "step" else ("left", 8)
             left.annotate(
-                schedules[name], point, (0, -13), textcoords="offset points", ha="center", size=8
+                schedules[name], point, (gap, -3), textcoords="offset points", ha=side, size=8
             )
         shown |= {f"{METHODS[method]['label']}, {name}": run for name, run in found.items()}
-    left.set(xlabel="task B after B (%)", ylabel="task A after B (%)", xmargin=0.15)
+    left.set(xlabel="task B after B (%)", ylabel="task A after B (%)", xmargin=0.25)
 
     deep = [*runs.under("mlp.depth").values(), runs["mlp.stiff.penalty"]]
     depths = [run.experiment.method.depth for run in deep]
@@ -552,7 +554,7 @@ for level in range(5):
     print(f"level {level}:", *(f"{share:.0%}" for share in right))
 
 # %% [markdown]
-# Level 0 is the network itself, and is best on the last task. The slower levels trade that for the earlier ones.
+# Level 0 is the network itself, and knows little but the last task. The slower levels trade that for the earlier ones.
 #
 # Is this better than the alternatives? The obvious rival is PyTorch's moving average of the weights, which we give the
 # same six time scales. Another is their plain mean since the start, which has no setting. We also give the direct pull a
@@ -638,7 +640,11 @@ def pendulum(runs):
 
 
 # %% [markdown]
-# PENDULUM
+# It does, if its time scale is some hundreds or thousands of steps: the copy earns more than the actor, and falls less
+# far. A much slower one averages over policies that have little in common, and fails. Again a moving average does as
+# well as a level, and a decaying rate gives much of the same. Most of the gain comes from one seed of the three.
+#
+# So a cascade helps where an average of the weights would, and we found nothing that only a cascade can do.
 #
 # ## Exercises
 #
