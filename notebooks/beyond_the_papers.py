@@ -12,7 +12,8 @@
 # > **In short.** A learner need not be told when its task changes, and need not replay old data.
 # > `ContinualClassifier` covers each class with small local models, and learns in one pass whether
 # > classes arrive in turn, images rotate or pixels are permuted. It is a mixture of probabilistic
-# > PCA, and no neural network. It pays in memory, and several of its targets are met only just.
+# > PCA, and no neural network. It pays in memory, and it meets several of its targets only just,
+# > and misses a few.
 #
 # Both papers ask how a network can keep an old task while it learns a new one. This chapter asks
 # what a user would: which learner should I give my [stream](../book/glossary.md#stream)? We hold ours to four rules.
@@ -447,7 +448,7 @@ def _(runs):
 # ## Where it loses
 #
 # - **On good features, simpler rules do as well.** On the ResNet's features, ridge regression is
-#   level with it or ahead, and streaming LDA comes within a point on an eighth of the memory.
+#   level with it or ahead, and streaming LDA comes within a point on a seventh of the memory.
 # - **On permutations it is large.** Each task needs charts of its own, and at the budget they grow
 #   coarse. Routed networks come within about three points on ten tasks, in under a megabyte, and
 #   OWM's published networks come closer still on a fifth of the atlas's memory.
@@ -456,6 +457,9 @@ def _(runs):
 # - **On tables it only keeps up.** An MLP that sees everything is ahead on several.
 # - **It learns no features.** It measures distance in the columns that it is given, so columns of
 #   noise hurt it (Exercise 3). For photographs, give it a pretrained network's features.
+# - **It is not fast at everything.** On MNIST it learns a single row far faster than scikit-learn's MLP,
+#   but is slower at learning a hundred and at predicting one. `python -m benchmarks --only classifier`
+#   times all three.
 # - **It is slow to notice a small drift.** A chart goes only once it is clearly wrong, so on SEA it
 #   trails the network that was the default in cllib 0.1.
 #
