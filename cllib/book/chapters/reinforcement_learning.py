@@ -28,7 +28,7 @@ RAMP_WIDTHS: dict[Model, int] = {"mlp": 778, "bundle": 167}  # as many parameter
 FROZEN_REWARD, SWING, SAME_REWARD = -1400, 100, 10
 
 _UNTUNED = "no other rate has been tested."
-RATES = 1.5e-4, 5e-4, 1.5e-3, 5e-3
+RATES = 5e-4, 1.5e-3, 5e-3
 
 
 def plan(
@@ -72,9 +72,11 @@ def sweeps() -> dict[str, Sweep]:
     runs, found = paper(), {}
     for model in ("mlp", "bundle"):
         lander = runs[f"lander.{model}"].experiment.changed(episodes=1000, test_every=50, tests=3)
-        pendulum = runs[f"pendulum.small.{model}"].experiment.changed(episodes=300, tests=3)
-        found[f"lander.{model}"] = Sweep(lander, RATES, 3, score)
-        found[f"pendulum.{model}"] = Sweep(pendulum, RATES, 3, score)
+        pendulum = runs[f"pendulum.small.{model}"].experiment.changed(
+            episodes=300, test_every=10, tests=3
+        )
+        found[f"lander.{model}"] = Sweep(lander, RATES, 2, score)
+        found[f"pendulum.{model}"] = Sweep(pendulum, RATES, 2, score)
     return found
 
 
