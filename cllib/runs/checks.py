@@ -90,6 +90,8 @@ def opening_agrees(experiment: Experiment, seeds: Sequence[int], stored: np.ndar
     if np.allclose(today, stored, 1e-5, tolerance, equal_nan=True):
         return True
     # An unstable run amplifies rounding. A tiny nudge to its rate shows from when, and how much.
-    nudged = opening(experiment.nudged(1 + 1e-4), seeds)[:, :length]
-    drift = np.maximum.accumulate(np.nan_to_num(abs(nudged - today), posinf=0), axis=1)
+    # One nudge alone may happen to show little.
+    nudged = [opening(experiment.nudged(1 + n), seeds)[:, :length] for n in (1e-4, -1e-4)]
+    effects = np.nan_to_num(abs(np.array(nudged) - today), posinf=0).max(0)
+    drift = np.maximum.accumulate(effects, axis=1)
     return np.allclose(today, stored, 1e-5, tolerance + 10 * drift, equal_nan=True)
