@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PEERS_PYTHON ?= python3.12
 PROFILE ?= paper
 BIN := .venv/bin
 
@@ -33,8 +34,13 @@ lab: .venv/with-book .venv/with-lander .venv/with-lab
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks \
 		--ContentsManager.pre_save_hook=cllib.book.lab.before_save
 
-bench: .venv/with-book .venv/with-lander .venv/with-bench
+bench: .venv/with-book .venv/with-lander .venv-peers/installed
 	$(BIN)/python -m benchmarks
+
+.venv-peers/installed: benchmarks/peers.txt
+	$(PEERS_PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""Run the benchmark. With no kinds named, on a CPU, it rewrites the book's table."""
+"""Run the benchmark. With no kinds named, on a CPU, it rewrites the book's tables."""
 
 import argparse
 import platform
@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 from threadpoolctl import threadpool_limits
 
-from benchmarks import rows
+from benchmarks import against_peers, against_plain, scaling
+from benchmarks.timing import multiply_add
 from cllib.book.tables import markdown
 from cllib.training.devices import describe
 
@@ -38,26 +39,35 @@ def processor():
 
 
 def main():
-    kinds = {kind.__name__: kind for kind in rows.ALL}
+    kinds = {kind.__name__: kind for kind in (*against_peers.ALL, *against_plain.ALL)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(kinds))
+    parser.add_argument("--only", nargs="+", choices=[*kinds, "scaling"])
     parser.add_argument("--device", default="cpu", help="for cllib's training loops only")
     options = parser.parse_args()
+    chosen = options.only or [*kinds, "scaling"]
     torch.set_num_threads(1)
     threadpool_limits(1)
     torch.manual_seed(0)
-    table = []
-    for name in options.only or kinds:
-        for row in kinds[name](options.device):
-            table.append(cells(row))
-            print(" | ".join(table[-1]), flush=True)
+    machine = (
+        f"One thread of an {processor()} ({describe(torch.device('cpu'))}) that reaches "
+        f"{2e-9 / multiply_add():.0f} GFLOP/s, with PyTorch {torch.__version__}."
+    )
+    rows = (row for name in kinds if name in chosen for row in kinds[name](options.device))
+    table = shown(map(cells, rows))
+    growth = shown(scaling.rows()) if "scaling" in chosen else []
     if not options.only and options.device == "cpu":
-        machine = (
-            f"One thread of an {processor()} ({describe(torch.device('cpu'))}) that reaches "
-            f"{2e-9 / rows.multiply_add():.0f} GFLOP/s, with PyTorch {torch.__version__}."
-        )
-        path = Path(__file__).parents[1] / "book" / "speed.table"
-        path.write_text(f"{machine}\n\n{markdown(HEADER, table)}\n", "utf-8")
+        book = Path(__file__).parents[1] / "book"
+        (book / "speed.table").write_text(f"{machine}\n\n{markdown(HEADER, table)}\n", "utf-8")
+        (book / "scaling.table").write_text(f"{markdown(scaling.HEADER, growth)}\n", "utf-8")
+
+
+def shown(rows):
+    """Print each row as it is measured."""
+    table = []
+    for row in rows:
+        print(" | ".join(row), flush=True)
+        table.append(row)
+    return table
 
 
 main()

@@ -2,6 +2,7 @@
 
 from cllib.book.chapters.kappel_baseline import FOUR_TASKS, PENALTY_COUPLING, PLAIN, scheduled
 from cllib.book.chapters.kappel_trial import KappelTrial
+from cllib.book.chapters.more_data import SOURCES
 from cllib.continual.trial import Trial
 from cllib.continual.tuning import Search, grid
 
@@ -11,6 +12,8 @@ NARROW = KappelTrial(FOUR_TASKS, PLAIN, tests="epochs", thinning=5).changed(
 # With a rising c. It is the best for the cascade and decay alone together, as a test checks.
 DECAYING_RATE = 1.0
 FILTERS = 16, 48, 128
+# A tenth of the images, in as many steps as a trial of the search. 128 filters still take an hour.
+BRIEF = NARROW.changed(dataset=SOURCES["mnist_in_small"], epochs=5, batch=40)
 
 
 def four_tasks() -> dict[str, Trial]:
@@ -33,12 +36,14 @@ def searches() -> dict[str, Search]:
     }
 
 
-def by_width() -> dict[str, Trial]:
+def by_width(base: Trial) -> dict[str, Trial]:
     """Tasks A and B up to the paper's 128 filters: plain at two rates, and under Eq. 15."""
-    trials: dict[str, Trial] = {}
+    trials = {}
     for filters in FILTERS:
-        plain = NARROW.changed(width=filters, tasks=2, tests="matrix", thinning=1, bfloat16=True)
+        plain = base.changed(width=filters, tasks=2, tests="diagonal", thinning=1, bfloat16=True)
         trials[f"{filters}.plain"] = plain
-        trials[f"{filters}.slow"] = plain.changed(lr=0.003)
-        trials[f"{filters}.penalty"] = scheduled(plain, "penalty", coupling=PENALTY_COUPLING)
+        trials[f"{filters}.slow"] = plain.changed(lr=0.01)
+        trials[f"{filters}.penalty"] = scheduled(
+            plain, "penalty", lr=0.1, coupling=PENALTY_COUPLING
+        )
     return trials

@@ -51,6 +51,7 @@ def paper() -> Plan:
     return (
         on("mlp", experiments(SETUP), 10)
         | on("conv", kappel_network.four_tasks(), 3)
+        | on("filters", kappel_network.by_width(kappel_network.BRIEF), 1)
         | named("slow", unknown_length.plan())
     )
 
@@ -58,8 +59,8 @@ def paper() -> Plan:
 def full() -> Plan:
     """For a GPU: the paper's network at each width, and every experiment at its full one."""
     widest = kappel_network.NARROW.changed(width=128, bfloat16=True)
-    by_width = on("filters", kappel_network.by_width(), 3)
-    return by_width | paper() | on("conv", experiments(widest), 10)
+    by_width = on("filters", kappel_network.by_width(kappel_network.NARROW), 3)
+    return paper() | by_width | on("conv", experiments(widest), 10)
 
 
 def direct_search() -> Search:

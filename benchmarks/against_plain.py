@@ -1,4 +1,4 @@
-"""One function for each kind of work. Each times cllib and a baseline on one thread."""
+"""cllib beside plain PyTorch, with one function for each kind of work."""
 
 import itertools
 import os
@@ -8,56 +8,22 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
-from functools import cache, partial
-from typing import NamedTuple
+from functools import partial
 from unittest import mock
 
-import numpy as np
 import torch
-from sklearn.neural_network import MLPClassifier
 
-from benchmarks import peers, plain
-from cllib import BundleLinear, Cascade, ContinualClassifier, Stream, baselines, compare
+from benchmarks import plain
+from benchmarks.timing import Row, multiply_add, side_by_side, timed
+from cllib import BundleLinear, Cascade
 from cllib.book.chapters import load_chapter
 from cllib.book.chapters.regression import count_parameters
 from cllib.book.chapters.reinforcement_learning import AGENTS
 from cllib.continual.agents.loop import Loop
-from cllib.continual.networks import mlp
 from cllib.runs.checks import opening
 from cllib.runs.jobs import groups
 from cllib.runs.unstored import train_whole
 from cllib.runs.worker import advance
-from cllib.training.datasets import load_images
-
-
-class Row(NamedTuple):
-    work: str
-    baseline: str
-    ours: float
-    theirs: float
-    target: float | None = None
-    limit: float | None = None  # the time that the matrix products, or the memory traffic, need
-    unit: str = "s"
-
-
-def timed(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def side_by_side(ours, theirs, seconds=0.3):
-    """Median times, taking turns so that both meet the same machine."""
-    rounds = min(200, max(2, int(seconds / (timed(ours) + timed(theirs)))))
-    times = [(timed(ours), timed(theirs)) for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
-
-
-@cache
-def multiply_add():
-    """Seconds for each, in a large matrix product."""
-    a = torch.randn(1024, 1024)
-    return min(timed(lambda: a @ a) for _ in range(5)) / 1024**3
 
 
 def per_seed(settings, seeds, device):
@@ -103,8 +69,6 @@ def ddpg(device):
     limit = 4 * (1000 - 63) * 64 * 16_300 * 4.5 * multiply_add()
     work = "DDPG on Pendulum, four models, 10 seeds"
     yield Row(work, "plain", ours, sum(timed(partial(plain.ddpg, s)) for s in runs), 5, limit)
-    theirs = sum(timed(peers.stable_baselines(settings)) for settings in runs)
-    yield Row(work, "Stable-Baselines3", ours, theirs, 5, limit)
 
 
 def dql(device):
@@ -182,62 +146,6 @@ def cascade(device):
         yield Row(work, "Euler in place", ours / 32, theirs, 10, 2 * copy * links)
 
 
-def permuted(device):
-    """Our time includes testing the task, and Avalanche's does not."""
-    images, stream = load_images("mnist"), Stream("mnist", tasks=2)
-    limit = 60_000 * (3 * 198_800 - 784 * 200) * multiply_add()
-
-    def epoch(method, seeds):
-        run = partial(compare, stream, {"": method}, seeds, tests="final", device=device)
-        return timed(partial(run, progress=False)) / seeds / stream.tasks
-
-    epoch(baselines.SGD(width=1), 1)  # PyTorch imports much on an optimiser's first step
-    naive, si = (timed(peers.avalanche(mlp(784, 200, 10), images, si)) for si in (False, True))
-    work = "Permuted MNIST epoch through `compare`, 2×200"
-    yield Row(f"{work}, 10 seeds", "Avalanche Naive", epoch(baselines.SGD(), 10), naive, 2, limit)
-    yield Row(f"{work}, one seed", "Avalanche Naive", epoch(baselines.SGD(), 1), naive, 1.3, limit)
-    yield Row(f"{work}, SI", "Avalanche SI", epoch(baselines.SI(lr=0.01), 1), si, 3, limit)
-
-
-def estimator(device):
-    """What the loop adds to a scikit-learn estimator, over one epoch and one test."""
-    x, y, test_x, test_y = (part.numpy() for part in load_images("mnist")[:4])
-
-    def own_loop():
-        learner = MLPClassifier()
-        for rows in np.split(np.random.permutation(len(x)), len(x) // 100):
-            learner.partial_fit(x[rows], y[rows], classes=range(10))
-        learner.score(test_x, test_y)
-
-    def compared():
-        compare(Stream("mnist", tasks=1), {"": MLPClassifier()}, seeds=1, progress=False)
-
-    times = side_by_side(compared, own_loop)
-    yield Row("`compare` around `MLPClassifier`", "a loop of one's own", *times, 0.91)
-
-
-def classifier(device):
-    """Each call of the two estimators, once both have seen most of MNIST."""
-    x, y, test_x, _ = (part.numpy() for part in load_images("mnist")[:4])
-    learners = ContinualClassifier(), MLPClassifier((200, 200))
-    baseline = "`MLPClassifier((200, 200))`"
-
-    def learn(learner, start, stop, batch):
-        for rows in np.arange(start, stop).reshape(-1, batch):
-            learner.partial_fit(x[rows], y[rows], classes=range(10))
-
-    def predict(learner):
-        for row in test_x[:500]:
-            learner.predict(row[None])
-
-    times = [timed(partial(learn, each, 0, 58_000, 100)) / 580 for each in learners]
-    yield Row("`ContinualClassifier` learns 100 rows", baseline, *times, 1)
-    times = [timed(partial(learn, each, 58_000, 59_000, 1)) / 1000 for each in learners]
-    yield Row("`ContinualClassifier` learns one row", baseline, *times, 2)
-    times = side_by_side(*(partial(predict, each) for each in learners), seconds=3)
-    yield Row("`ContinualClassifier` predicts one row", baseline, *np.divide(times, 500), 1)
-
-
 def start_up(device):
     first_step = "import torch; {}; L(4, 4)(torch.randn(2, 4)).sum().backward()"
     ours, theirs = side_by_side(*(partial(python, first_step.format(layer)) for layer in LAYERS))
@@ -250,15 +158,4 @@ def start_up(device):
     yield Row("`cllib --help`", "empty Python", *side_by_side(helping, partial(python, "")))
 
 
-ALL = (
-    supervised,
-    ddpg,
-    dql,
-    bundle_layer,
-    bundle_memory,
-    cascade,
-    permuted,
-    estimator,
-    classifier,
-    start_up,
-)
+ALL = supervised, ddpg, dql, bundle_layer, bundle_memory, cascade, start_up
