@@ -555,7 +555,7 @@ def _(runs):
 #
 # ## Exercises
 #
-# **1.** Give the digits' atlas a budget of 200 kB. Does it keep to it, and what does that cost?
+# **1.** Give the digits' atlas a budget of 160 kB. Does it keep to it, and what does that cost?
 #
 # <details><summary>Solution</summary>
 #
@@ -568,8 +568,8 @@ def _(runs):
 # from sklearn.datasets import load_digits
 #
 # X, y = load_digits(return_X_y=True)
-# atlas = cllib.ContinualClassifier(random_state=0, max_bytes=200_000).fit(X[:1500], y[:1500])
-# assert len(pickle.dumps(atlas)) <= 200_000
+# atlas = cllib.ContinualClassifier(random_state=0, max_bytes=160_000).fit(X[:1500], y[:1500])
+# assert len(pickle.dumps(atlas)) <= 160_000
 # assert len(atlas.charts_) <= 20
 # assert atlas.score(X[1500:], y[1500:]) > 0.9
 # ```

@@ -150,7 +150,7 @@ def replays():
 def test_an_experiment_gives_the_numbers_of_the_cpu(with_device, kind):
     miniature, before = KINDS[kind].miniature(), with_device(replays)
     assert_same(with_device(train, miniature, DEVICE), train(miniature, "cpu"))
-    takes_graphs = miniature.name not in ("trial", "kappel", "langevin")
+    takes_graphs = miniature.name not in ("trial", "kappel", "growing_trial", "langevin")
     assert IS_REAL or (with_device(replays) > before) == takes_graphs
 
 

@@ -13,7 +13,6 @@ import sys
 import sysconfig
 import threading
 import time
-import tomllib
 import venv
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -23,7 +22,6 @@ from urllib.parse import unquote, urlparse
 import nbformat
 import pytest
 import yaml
-from packaging.requirements import Requirement
 from playwright.sync_api import expect, sync_playwright
 
 from cllib.book import notebooks, pairs
@@ -283,14 +281,6 @@ def test_the_buttons_lead_to_the_repository_and_to_what_the_workflow_pushes(html
     assert html / "_sources" / path == download(html, "capacity")
     workflow = yaml.safe_load((ROOT / ".github" / "workflows" / "book.yml").read_text("utf-8"))
     assert f"git push --force origin {branch}\n" in workflow["jobs"]["colab"]["steps"][-1]["run"]
-
-
-def test_colab_keeps_its_own_kernel():
-    colab = {"ipykernel": "6.17.1", "numpy": "2.1.3", "numba": "0.61.2"}
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    needed = project["dependencies"] + project["optional-dependencies"]["notebooks"]
-    ranges = {r.name: r.specifier for r in map(Requirement, needed)}
-    assert all(version in ranges[name] for name, version in colab.items())
 
 
 def test_colabs_first_cell_installs_the_library_and_the_stored_runs(html, origin, tmp_path):

@@ -88,7 +88,7 @@ def test_a_verdict_is_of_one_claim(page, project):
     study = Study("spaced_repetition")
     study.verdict("C8")
     (text,) = page
-    assert "C8" in text and "not reproduced" in text and "C9" not in text
+    assert "C8" in text and "inconclusive" in text and "C9" not in text
     with pytest.raises(UsageError, match="C12"):
         study.verdict("C12")
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray as Array
 
+# Lazily, since matplotlib is slow to import.
+lazy from matplotlib.figure import Figure
+
 from cllib.continual.method import GIVEN_BOUNDARIES
 from cllib.continual.trial import UNTESTED, Trial
 from cllib.runs.experiment import Arrays, Settings
 from cllib.training import metrics
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from cllib.continual.plots import plot_results  # likewise
 
 _STATISTICS = "accuracy", "forgetting", "backward_transfer", "forward_transfer"
 
@@ -149,8 +149,6 @@ class Results(Mapping[str, MethodResult]):
 
     def plot(self) -> Figure:
         """Draw the accuracy along the stream, and on each task at its end."""
-        from cllib.continual.plots import plot_results  # matplotlib is slow to import
-
         return plot_results(self)
 
     def __repr__(self) -> str:

@@ -44,6 +44,7 @@ def quick() -> Plan:
     base = SETUP.changed(width=48, epochs=3, lr=1.0, **small)
     conv = base.changed(network="conv", width=8, tasks=2, epochs=2, lr=0.15)
     mlp = experiments(base, direct={"coupling": 0.005})
+    mlp["four.plain"] = base.changed(lr=0.3)  # at a constant 1, rounding would decide its result
     return on("mlp", mlp, 3) | on("conv", {"four.plain": conv}, 1)
 
 
