@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor, nn
 
+from cllib.continual.dense import Dense
 from cllib.errors import UsageError
 
 
 def mlp(pixels: int, width: int, classes: int) -> nn.Sequential:
     """Two hidden layers of ReLU units."""
     return nn.Sequential(
-        nn.Linear(pixels, width),
+        Dense(pixels, width),
         nn.ReLU(),
-        nn.Linear(width, width),
+        Dense(width, width),
         nn.ReLU(),
         nn.Linear(width, classes),
     )
