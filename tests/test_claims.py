@@ -252,6 +252,13 @@ CONTROLS = {
     "C9": [{"tuned.mlp": decays(lifetime=lifetime)} for lifetime in (5, 40)],
     "C10": [{"tuned.bundle": decays(floors=(0.5, second))} for second in (0.7, 0.4)],
     "C11": [{"tuned.bundle": relearns(50, last)} for last in (10, 60)],
+    "C12": [
+        bundles_win("tuned.lander") | worse for worse in ({}, *bundles_lose("tuned.lander")[:1])
+    ],
+    "C13": [
+        bundles_win("tuned.pendulum.small") | worse
+        for worse in ({}, *bundles_lose("tuned.pendulum.small")[1:])
+    ],
     "C14": [{"pendulum.ramp.*": rewards(final)} for final in (100, 300)],
     "C17": [{"tuned.clustered.bundle": falls_to(loss)} for loss in (0.1, 0.9)],
     "C18": [
@@ -264,7 +271,6 @@ CONTROLS = {
     "K7": [{"mlp.stiff.none": after_b(kept)} for kept in (50, 75)],
     "K10": [{"mlp.step.none": after_b(kept)} for kept in (60, 90)],
 }
-UNCONTROLLED = "C12", "C13"  # an advantage is claimed, but no rate has been tuned
 FALSEHOODS = [(id, n) for id, stories in STORIES.items() for n in range(1, len(stories))]
 # The logs of every run that a story leaves out, which are its controls.
 BLAND = falls_to(0.5) | passes(1, 1) | rewards(1) | samples(1) | task_a(97.9, 60, 14)
@@ -317,8 +323,7 @@ def test_every_claim_has_a_story():
 def test_a_true_claim_is_reproduced(id):
     entry = judged(id, [true_story(id)] * SEEDS)
     assert entry["verdict"] == REPRODUCED
-    assert (entry["holds_up"] is None) == (id not in (*CONTROLS, *UNCONTROLLED))
-    assert id not in UNCONTROLLED or entry["holds_up"] == "unclear"
+    assert (entry["holds_up"] is None) == (id not in CONTROLS)
 
 
 @pytest.mark.parametrize("id", [id for id in STORIES if id != "K3"])

@@ -10,6 +10,7 @@ from cllib.book.chapters import (
     kappel_baseline,
     kappel_network,
     permuted_mnist,
+    reinforcement_learning,
     sequential_tasks,
     spaced_repetition,
     unknown_length,
@@ -30,7 +31,9 @@ def scores(search):
     return np.array([tuning.score(result) for result in results(search)])
 
 
-@pytest.mark.parametrize("chapter", [capacity, sequential_tasks, spaced_repetition])
+@pytest.mark.parametrize(
+    "chapter", [capacity, sequential_tasks, spaced_repetition, reinforcement_learning]
+)
 def test_caos_tuned_rates_are_the_best_and_inside_their_grids(chapter):
     plan = chapter.CHAPTER.plan("paper")
     for name, sweep in chapter.sweeps().items():

@@ -72,16 +72,14 @@ class Evidence:
 
     `measures` test its sentence at the paper's settings. `control` tests whether the advantage
     survives a rival that was tuned as hard. `why` is one plain sentence, true of any outcome.
-    `lacks_control` marks an advantage whose control has not been run.
     """
 
     measures: Sequence[Measure]
     why: str
     control: Sequence[Measure] = ()
-    lacks_control: bool = False
 
     def holds_up(self) -> str | None:
-        return HOLDS_UP[verdict(self.control)] if self.control or self.lacks_control else None
+        return HOLDS_UP[verdict(self.control)] if self.control else None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from cllib.book.chapters.control import PolicyGradient, QLearning
 from cllib.book.claims import Claim, Evidence, Measure, Runs
 from cllib.book.plans import Chapter
-from cllib.book.sweeps import Sweep, trials_of
+from cllib.book.sweeps import Sweep, at_rate, trials_of
 from cllib.ideas.agents import Clock
 from cllib.ideas.networks import Model
 from cllib.runs.experiment import Plan, Run
@@ -27,8 +27,19 @@ RAMP_WIDTHS: dict[Model, int] = {"mlp": 778, "bundle": 167}  # as many parameter
 # On Pendulum a random policy scores about -1,200, and a good one -150.
 FROZEN_REWARD, SWING, SAME_REWARD = -1400, 100, 10
 
-_UNTUNED = "no other rate has been tested."
-RATES = 5e-4, 1.5e-3, 5e-3
+# The rates that each agent without a clock tried, and the best of them, which a test checks.
+RATES = {
+    "lander.mlp": (5e-4, 1.5e-3, 5e-3),
+    "lander.bundle": (1.5e-4, 5e-4, 1.5e-3, 5e-3),
+    "pendulum.small.mlp": (1.5e-4, 5e-4, 1.5e-3, 5e-3),
+    "pendulum.small.bundle": (5e-4, 1.5e-3, 5e-3),
+}
+TUNED = {
+    "lander.mlp": 1.5e-3,
+    "lander.bundle": 5e-4,
+    "pendulum.small.mlp": 5e-4,
+    "pendulum.small.bundle": 5e-4,
+}
 
 
 def plan(
@@ -60,23 +71,21 @@ def paper() -> Plan:
     # Added after seeing the wide MLPs freeze: an MLP only as wide as the Bundle.
     narrow = PolicyGradient(model="mlp", clock="none", hidden=AGENTS["bundle"][3], episodes=300)
     runs["pendulum.narrow"] = Run(narrow, 10)
-    return runs
+    return runs | {f"tuned.{name}": at_rate(runs[name], lr) for name, lr in TUNED.items()}
 
 
 def sweeps() -> dict[str, Sweep]:
-    """The agents without a clock, for the first third or quarter of a run. None is stored yet."""
+    """A trial is the first third or quarter of a run, with fewer tests."""
 
     def score(run: Result) -> np.ndarray:
         return area(run["testing"])
 
     runs, found = paper(), {}
-    for model in ("mlp", "bundle"):
-        lander = runs[f"lander.{model}"].experiment.changed(episodes=1000, test_every=50, tests=3)
-        pendulum = runs[f"pendulum.small.{model}"].experiment.changed(
-            episodes=300, test_every=10, tests=3
-        )
-        found[f"lander.{model}"] = Sweep(lander, RATES, 2, score)
-        found[f"pendulum.{model}"] = Sweep(pendulum, RATES, 2, score)
+    for name, rates in RATES.items():
+        episodes, test_every = (1000, 50) if name.startswith("lander") else (300, 10)
+        trial = runs[name].experiment.changed(episodes=episodes, test_every=test_every, tests=3)
+        seeds = 6 if name == "pendulum.small.mlp" else 2  # whether it freezes is mostly luck
+        found[name] = Sweep(trial, rates, seeds, score)
     return found
 
 
@@ -109,10 +118,24 @@ def _bundles_win(runs: Runs, place: str, label: str) -> list[Measure]:
     ]
 
 
+def _at_tuned_rates(runs: Runs, place: str) -> list[Measure]:
+    bundle, mlp = (runs[f"tuned.{place}.{model}"]["testing"] for model in ("bundle", "mlp"))
+    where = "at tuned rates, Bundle minus MLP"
+    return [
+        Measure(f"mean test reward over training {where}", area(bundle - mlp), above=0),
+        Measure(
+            f"mean fall below the best so far {where}", drawdown(bundle) - drawdown(mlp), below=0
+        ),
+    ]
+
+
 def _on_the_lander(runs: Runs) -> Evidence:
-    measures = _bundles_win(runs, "lander", "")
-    why = f"At the paper's rate Bundles lead by a reward of {measures[0].mean:.0f}; {_UNTUNED}"
-    return Evidence(measures, why, lacks_control=True)
+    measures, control = _bundles_win(runs, "lander", ""), _at_tuned_rates(runs, "lander")
+    why = (
+        f"Bundles lead by a mean reward of {measures[0].mean:.0f} at the paper's rate, and by "
+        f"{control[0].mean:.0f} at tuned rates."
+    )
+    return Evidence(measures, why, control)
 
 
 def is_frozen(rewards: np.ndarray) -> np.ndarray:
@@ -125,6 +148,7 @@ def _on_pendulum(runs: Runs) -> Evidence:
     bundle = runs["pendulum.small.bundle"]["testing"][:, : narrow.shape[1]]
     sizes = [_rewards(runs, f"pendulum.{size}") for size in ("small", "large")]
     frozen = np.concatenate([is_frozen(of[name]) for of in sizes for name in ("mlp", "mlp_clock")])
+    still_frozen = is_frozen(runs["tuned.pendulum.small.mlp"]["testing"])
     return Evidence(
         [
             *_bundles_win(runs, "pendulum.small", ", with a small replay buffer"),
@@ -135,8 +159,8 @@ def _on_pendulum(runs: Runs) -> Evidence:
             ),
         ],
         f"At the paper's rate {frozen.sum()} of {len(frozen)} MLPs freeze, which is not "
-        f"forgetting; {_UNTUNED}",
-        lacks_control=True,
+        f"forgetting; at a tuned rate {still_frozen.sum()} of {len(still_frozen)} do.",
+        _at_tuned_rates(runs, "pendulum.small"),
     )
 
 
