@@ -275,8 +275,27 @@ def collapse(runs):
 
 
 # %% [markdown]
-# The network suits permuted pixels badly, since it looks for local patterns and discards where they were. We have not
-# run it at 128 filters, which may leave room that 16 do not; `--profile full` does that on a GPU.
+# The network suits permuted pixels badly, since it looks for local patterns and discards where they were. Might the
+# paper's 128 filters leave room that 16 do not? We ran tasks A and B at three widths, on a tenth of the images.
+
+
+# %% tags=["hide-input"]
+@study.table(
+    "Accuracy (%) after 5 epochs of each task on 6,000 images, in batches of 40. One seed each, tested on 1,000 images.",
+    rerun=False,
+)
+def filters(runs):
+    rows = []
+    for run in runs.under("filters").values():
+        method, ((learned, _), (left, new)) = run.experiment.method, kappel.matrix(run)[0]
+        name = "Plain SGD" if method.name == "sgd" else "Penalty cascade"
+        values = learned, left, 100 * run["renormalised"][0, 1], new
+        rows.append((method.width, f"{name} at {method.lr:g}", *(f"{v:.0f}" for v in values)))
+    return ("Filters", "Method", "A after A", "A after B", "With A's BatchNorm", "B after B"), rows
+
+
+# %% [markdown]
+# FILTERS
 #
 # The paper's numbers look more like an [MLP](../book/glossary.md#mlp)'s. So we search MLPs with two hidden layers, over the scaling of
 # the pixels, the width, the batch and the rate. Each is tested on held-out training images, with two seeds of its own.

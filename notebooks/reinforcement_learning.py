@@ -125,13 +125,14 @@ import numpy as np
 
 from cllib.book import film
 from cllib.book.chapters.regression import count_parameters
-from cllib.book.chapters.reinforcement_learning import AGENTS, drawdown, rising_phases
+from cllib.book.chapters.reinforcement_learning import AGENTS, drawdown, rising_phases, sweeps
 from cllib.book.figures import GREY, MODELS, band, legend_below, smooth
 from cllib.book.study import Study, say, source
 from cllib.book.tables import spread
 from cllib.ideas.agents import ActorCritic, Architecture, QPolicy, TimeAwareNetwork, Transitions
 
 study = Study("reinforcement_learning", profile, seeds, parameters, fresh, device, prepared)
+PLACES = {"lander": "LunarLander", "pendulum.small": "Pendulum"}
 
 
 def draw_tests(ax, runs, share, seed=slice(None)):
@@ -226,6 +227,53 @@ def landing_result(runs):
 # The difference is not in what they can find: each network's *best* test is about equally good, and well
 # past 200. But every batch overwrites some of what the last one taught, and the MLP falls further back. Nor
 # is the Bundle immune: few of its seeds stay above 200.
+#
+# Is the MLP merely at the wrong learning rate? We tried several for each network without a clock, on seeds of
+# their own and for the first part of a run, and then ran the ten seeds at the best. Here is that for both
+# environments; Pendulum follows below.
+
+
+# %% tags=["hide-input"]
+@study.figure(
+    "sweep",
+    "The search: mean test reward over the first 1,000 episodes of LunarLander and 300 of Pendulum. Dots are seeds, and the dotted line is the paper's rate.",
+    profile="search",
+)
+def search(runs):
+    figure, axes = plt.subplots(1, 2, figsize=(7.5, 3))
+    for ax, (place, title) in zip(axes, PLACES.items(), strict=True):
+        for model in ("mlp", "bundle"):
+            sweep = sweeps()[f"{place}.{model}"]
+            scores = sweep.scores(list(runs.under(f"{place}.{model}").values()))
+            ax.plot(sweep.rates, scores.mean(0), **MODELS[model])
+            ax.plot(sweep.rates, scores.T, ".", color=MODELS[model]["color"], alpha=0.6)
+        ax.axvline(5e-4, color=GREY, linestyle=":")
+        ax.set(title=title, xscale="log", xlabel="learning rate")
+    axes[0].set(ylabel="mean test reward")
+    legend_below(figure, axes[0])
+    return figure
+
+
+@study.figure(
+    "tuned",
+    "Test reward with each network at its best rate. Smoothing and bands are as in Cao's Fig. 4.",
+    rerun=False,
+)
+def tuned(runs):
+    figure, axes = plt.subplots(1, 2, figsize=(7.5, 3.2))
+    for ax, (place, title), share in zip(axes, PLACES.items(), (1 / 30, 1 / 24), strict=True):
+        agents = runs.under(f"tuned.{place}")
+        draw_tests(ax, agents, share)
+        rates = ", ".join(
+            f"{MODELS[n]['label']} {run.experiment.lr:g}" for n, run in agents.items()
+        )
+        ax.set(title=f"{title}: {rates}")
+    legend_below(figure, axes[0])
+    return figure
+
+
+# %% [markdown]
+# LANDER
 
 # %% tags=["hide-input"]
 study.verdict("C12")
