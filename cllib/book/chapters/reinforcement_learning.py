@@ -32,7 +32,7 @@ RATES = {
     "lander.mlp": (5e-4, 1.5e-3, 5e-3),
     "lander.bundle": (1.5e-4, 5e-4, 1.5e-3, 5e-3),
     "pendulum.small.mlp": (1.5e-4, 5e-4, 1.5e-3, 5e-3),
-    "pendulum.small.bundle": (5e-4, 1.5e-3, 5e-3),
+    "pendulum.small.bundle": (1.5e-4, 5e-4, 1.5e-3, 5e-3),
 }
 TUNED = {
     "lander.mlp": 1.5e-3,
