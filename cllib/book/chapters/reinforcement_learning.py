@@ -37,7 +37,7 @@ RATES = {
 TUNED = {
     "lander.mlp": 1.5e-3,
     "lander.bundle": 5e-4,
-    "pendulum.small.mlp": 5e-4,
+    "pendulum.small.mlp": 1.5e-3,
     "pendulum.small.bundle": 5e-4,
 }
 
