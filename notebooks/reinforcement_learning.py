@@ -273,7 +273,8 @@ def tuned(runs):
 
 
 # %% [markdown]
-# LANDER
+# The paper's rate is the Bundle's best, and a third of the MLP's. On LunarLander the tuned MLP closes about half of
+# the gap. The Bundle still learns faster, but is no longer clearly the steadier.
 
 # %% tags=["hide-input"]
 study.verdict("C12")

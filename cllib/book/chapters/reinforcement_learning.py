@@ -133,7 +133,8 @@ def _on_the_lander(runs: Runs) -> Evidence:
     measures, control = _bundles_win(runs, "lander", ""), _at_tuned_rates(runs, "lander")
     why = (
         f"Bundles lead by a mean reward of {measures[0].mean:.0f} at the paper's rate, and by "
-        f"{control[0].mean:.0f} at tuned rates."
+        f"{control[0].mean:.0f} at tuned rates; their falls are smaller by "
+        f"{-measures[1].mean:.0f} and by {-control[1].mean:.0f}."
     )
     return Evidence(measures, why, control)
 
