@@ -9,9 +9,9 @@
 # %% [markdown]
 # # Reinforcement learning
 #
-# > **In short.** At the paper's learning rate, and without target networks, Bundles do learn faster and more
-# > stably than MLPs of their size. We have not tuned that rate, so we cannot say whether the lead would
-# > survive. The bioclock clearly helps in one case of four. Fewer than half of the agents swing as the paper
+# > **In short.** Without target networks, Bundles do learn faster and more stably than MLPs of their size. On
+# > LunarLander, tuning the MLP's rate halves that lead. On Pendulum many MLPs freeze, at every rate that we
+# > tried. The bioclock clearly helps in one case of four. Fewer than half of the agents swing as the paper
 # > describes, and their swings do not follow the buffer's length.
 #
 # An agent learns by acting, so its data changes as it improves. Once it is good it never sees the early
@@ -273,7 +273,7 @@ def tuned(runs):
 
 
 # %% [markdown]
-# The paper's rate is the Bundle's best, and a third of the MLP's. On LunarLander the tuned MLP closes about half of
+# The paper's rate is the Bundle's best, and the search gives the MLP three times as much. On LunarLander the tuned MLP closes about half of
 # the gap. The Bundle still learns faster, but is no longer clearly the steadier.
 
 # %% tags=["hide-input"]
@@ -353,8 +353,9 @@ def swinging_rewards(runs):
 # as well as a Bundle, but gets there later.
 #
 # Two doubts remain. The MLP is much wider than the Bundle, but the appendix shows that a narrow one does no
-# better. And all agents have the paper's learning rate. In the last three chapters, tuning it removed much of the
-# Bundle's lead, so C12 and C13 may not hold up either. `--profile search` sweeps it; we have not stored that.
+# better. Nor does another rate save it. In the short trials above most MLPs stay near the worst reward at every
+# rate, and the best one, chosen by two lucky seeds, froze all ten over a whole run. So the paper's rate is the
+# better control here, and the Bundle beats both. A lower rate might do better over a whole run; we have not run one.
 
 # %% tags=["hide-input"]
 study.verdict("C13")

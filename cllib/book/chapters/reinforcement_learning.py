@@ -160,7 +160,8 @@ def _on_pendulum(runs: Runs) -> Evidence:
             ),
         ],
         f"At the paper's rate {frozen.sum()} of {len(frozen)} MLPs freeze, which is not "
-        f"forgetting; at a tuned rate {still_frozen.sum()} of {len(still_frozen)} do.",
+        f"forgetting; at the best rate of shorter trials, "
+        f"{still_frozen.sum()} of {len(still_frozen)} do.",
         _at_tuned_rates(runs, "pendulum.small"),
     )
 
