@@ -258,8 +258,8 @@ def _(runs):
 #
 # A learner that may keep everything has nothing to forget. So a fair comparison shows accuracy
 # beside *state*: all the bytes that a [method](../book/glossary.md#method) carries from one batch to the next. Six rivals get
-# the same rows in the same order, once. The folded table gives each point's seeds;
-# with one seed, gaps under a point mean little.
+# the same rows in the same order, once. All have five seeds, except on the 100
+# permutations, where they have one.
 #
 # - **OWM**, orthogonal weight modification ([Zeng et al. 2019](https://arxiv.org/abs/1810.01256)), changes a network's weights only in
 #   directions that earlier inputs did not use.

@@ -269,7 +269,7 @@ def collapse(runs):
         keeps {kept(runs, "conv.four.penalty"):.0f}%. Both are near chance. In {len(trials)} shorter trials, at rates
         a thousandfold apart, nothing kept more than {best:.0f}%.
 
-        BatchNorm's running statistics follow the current task, and no cascade protects them. But they are not the
+        BatchNorm's running statistics follow the current task, and no cascade protects them. At this width they are not the
         culprit: measured afresh on task A, they leave plain SGD at {regained:.0f}%.
     """)
 
@@ -295,7 +295,9 @@ def filters(runs):
 
 
 # %% [markdown]
-# FILTERS
+# Width does not bring plain SGD near the baseline. But at 128 filters the rising $c$ keeps far more than at 16, and much
+# of what it loses is in BatchNorm's statistics. So the paper's result may well hold on its own network. This is one seed
+# of a short run, with no control for decay; `--profile full` runs the whole experiment on a GPU, and we have not.
 #
 # The paper's numbers look more like an [MLP](../book/glossary.md#mlp)'s. So we search MLPs with two hidden layers, over the scaling of
 # the pixels, the width, the batch and the rate. Each is tested on held-out training images, with two seeds of its own.

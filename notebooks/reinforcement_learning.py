@@ -249,6 +249,8 @@ def search(runs):
             ax.plot(sweep.rates, scores.T, ".", color=MODELS[model]["color"], alpha=0.6)
         ax.axvline(5e-4, color=GREY, linestyle=":")
         ax.set(title=title, xscale="log", xlabel="learning rate")
+        ax.set_xticks(sweep.rates, [f"{rate:g}" for rate in sweep.rates])
+        ax.minorticks_off()
     axes[0].set(ylabel="mean test reward")
     legend_below(figure, axes[0])
     return figure

@@ -50,7 +50,6 @@ class Contest(NamedTuple):
     features: int  # of the ridge regression
     best: tuple[float, ...]  # each rival's value, in the order of `TRIED`, as a test checks
     seeds: int = 5
-    rival_seeds: int = 5
 
     def rivals(self) -> dict[str, Method]:
         untuned = {
@@ -72,7 +71,7 @@ class Contest(NamedTuple):
             stream = self.stream
             if name == "neighbours" and stream in (ROTATED, PERMUTED):
                 stream = replace(stream, data=SOURCES["mnist_thinly_tested"])
-            plan[name] = final(stream, method, self.rival_seeds)
+            plan[name] = final(stream, method, self.seeds)
         return plan
 
     def search(self, rival: str) -> Search:
@@ -92,10 +91,8 @@ CONTESTS = {
     "split": Contest(SPLIT, 25 * MB, 2000, best=(0.03, 0.001, 0.5, 0.2, 0.3, 1)),
     "fashion": Contest(FASHION, 25 * MB, 2000, best=(0.03, 0.01, 0.3, 0.2, 0.2, 4)),
     "resnet": Contest(RESNET, 8 * MB, 1000, best=(0.03, 0.1, 0.01, 0.7, 0.2, 12)),
-    "rotated": Contest(ROTATED, 64 * MB, 1000, best=(0.3, 0.1, 0.1, 0.7, 0.6, 4), rival_seeds=1),
-    "permuted": Contest(
-        PERMUTED, 64 * MB, 1000, best=(30.0, 0.3, 0.01, 0.02, 0.3, 1), rival_seeds=1
-    ),
+    "rotated": Contest(ROTATED, 64 * MB, 1000, best=(0.3, 0.1, 0.1, 0.7, 0.6, 4)),
+    "permuted": Contest(PERMUTED, 64 * MB, 1000, best=(30.0, 0.3, 0.01, 0.02, 0.3, 1)),
 }
 
 
@@ -136,7 +133,7 @@ def convolutions() -> Plan:
 
 
 def paper() -> Plan:
-    hundred = CONTESTS["permuted"]._replace(stream=HUNDRED, seeds=1, rival_seeds=1)
+    hundred = CONTESTS["permuted"]._replace(stream=HUNDRED, seeds=1)
     topics = {name: contest.runs() for name, contest in CONTESTS.items()} | {
         "small": small_budget(CONTESTS["split"]),
         "sorted": {"atlas": final(SORTED, OurAtlas())},
