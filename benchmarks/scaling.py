@@ -95,6 +95,11 @@ def seconds(size, threads=1, repeats=1):
         }
 
 
+def multiple(ratio):
+    rounded = float(f"{ratio:.2g}")
+    return f"{rounded:g}x"
+
+
 def rows():
     """The usual time, and the others as multiples of it."""
     usual, base = Size(), seconds(Size(), repeats=3)
@@ -104,4 +109,4 @@ def rows():
         *(seconds(usual._replace(**{name: 10 * n})) for name, n in usual._asdict().items()),
     ]
     for name, time in base.items():
-        yield name, f"{1e3 * time:.0f} ms", *(f"{other[name] / time:.2g}x" for other in others)
+        yield name, f"{1e3 * time:.0f} ms", *(multiple(other[name] / time) for other in others)
